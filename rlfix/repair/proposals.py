@@ -5,14 +5,14 @@ from __future__ import annotations
 import difflib
 import traceback
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from rlfix.analysis.facts import Facts
 from rlfix.analysis.module import AnySite
 from rlfix.analysis.project import Project
 from rlfix.repair.result import Proposal, Status
-from rlfix.repair.rule import Finding, Import, Kind, Rule
+from rlfix.repair.rule import Finding, Import, Kind, Reading, Rule
 from rlfix.repair.settings import Settings
 from rlfix.repair.syntax import CannotEdit
 from rlfix.sources.draft import Edit, splice
@@ -68,6 +68,8 @@ class _Proposer:
 
     def _proposal(self, facts: Facts, rule: Rule, finding: Finding) -> Proposal:
         proposal = _described(facts, rule, finding)
+        readings = (self._reading(facts, rule, finding, x) for x in finding.choices if isinstance(x, Reading))
+        proposal.readings = tuple(reading for reading in readings if reading.edits)
         if not finding.fix:
             return proposal
         oldest, reason = finding.oldest_torch or rule.oldest_torch, ""
@@ -79,6 +81,13 @@ class _Proposer:
             proposal.status, proposal.reason = Status.SKIPPED, reason
             if rule.modernises:
                 proposal.kind = Kind.NOTE
+        return proposal
+
+    def _reading(self, facts: Facts, rule: Rule, finding: Finding, reading: Reading) -> Proposal:
+        """Its patch is the advice, so even `check` works it out."""
+        as_a_fix = replace(finding, fix=reading.fix, may_change=reading.may_change, choices=())
+        proposal = replace(self, with_edits=True)._proposal(facts, rule, as_a_fix)
+        proposal.meaning = reading.meaning
         return proposal
 
 
@@ -109,7 +118,7 @@ def _described(facts: Facts, rule: Rule, finding: Finding) -> Proposal:
         finding.kind,
         symptom.position,
         "run" if facts.from_run else "source",
-        tuple(finding.choices),
+        tuple(choice.meaning if isinstance(choice, Reading) else choice for choice in finding.choices),
         tuple(finding.may_change),
         has_fix=bool(finding.fix),
         source_only=rule.source_only or finding.source_only,

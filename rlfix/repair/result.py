@@ -51,6 +51,8 @@ class Proposal:
     exercised: bool | None = None  # whether a run reached the edit; None without a run
     source_only: bool = False  # a run that does not show it refutes nothing
     lines: tuple[int, int] = (0, 0)  # of its symptom, in the text that it was found in
+    readings: tuple[Proposal, ...] = ()  # of advice: one proposal for each choice that has a patch
+    meaning: str = ""  # of a reading: the choice that it stands for
 
     @property
     def rule(self) -> Rule:

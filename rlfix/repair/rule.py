@@ -19,7 +19,7 @@ FAMILIES = {"1": "graph", "2": "scalar", "3": "backward", "4": "legacy", "5": "d
 class Kind(str, Enum):
     SAFE = "safe"  # behaviour is provably kept, or the fault and its one repair are proven
     NEEDS_EVIDENCE = "needs-evidence"  # written once a run or a traceback settles it, or with --unsafe
-    ADVICE = "advice"  # only the author knows the intent; never written
+    ADVICE = "advice"  # only the author knows the intent; written only as a reading that the user picks
     NOTE = "note"  # left alone on purpose; does not change the exit status
 
 
@@ -82,19 +82,28 @@ Licence = Literal["loss values", "feeds", "cuts"]
 
 
 @dataclass(frozen=True)
+class Reading:
+    """One thing that the author may have meant. Its patch is shown, and is made only if the user picks it."""
+
+    meaning: str
+    fix: Sequence[Change | Later]
+    may_change: Sequence[Licence] = ()
+
+
+@dataclass(frozen=True)
 class Finding:
     site: AnySite  # the cause
     message: str
     kind: Kind
     fix: Sequence[Change | Later] = ()  # applied whole or not at all
     symptom: AnySite | None = None  # where the program raises or mistrains, if that is elsewhere
-    choices: Sequence[str] = ()
+    choices: Sequence[str | Reading] = ()
     may_change: Sequence[Licence] = ()
     source_only: bool = False  # as of a rule, for this one finding
     oldest_torch: tuple[int, int] | None = None  # where it differs from the rule's
 
 
-def advice(site: AnySite, message: str, *choices: str, symptom: AnySite | None = None) -> Finding:
+def advice(site: AnySite, message: str, *choices: str | Reading, symptom: AnySite | None = None) -> Finding:
     return Finding(site, message, Kind.ADVICE, symptom=symptom, choices=choices)
 
 

@@ -68,10 +68,22 @@ def in_full(finding: Proposal, look: Look) -> Iterator[str]:
     yield from look.prose(finding.message, lead="  ")
     if finding.kind is Kind.ADVICE and finding.symptom.line != finding.position.line:
         yield from look.prose(f"It shows at {place(finding.symptom)}.", lead="  ")
-    lines = (line for line in (*finding.removed, *finding.added) if line.strip())
-    indent = min((len(line) - len(line.lstrip()) for line in lines), default=0)
-    yield from look.change([x[indent:] for x in finding.removed], [x[indent:] for x in finding.added], "  ", " ")
+    if finding.meaning:
+        yield from look.prose(f"You chose: {finding.meaning}", lead="  ")
+    yield from _patch(finding, look, "  ")
+    numbered = {reading.meaning: (number, reading) for number, reading in enumerate(finding.readings, 1)}
     for choice in finding.choices:
-        yield from look.prose(choice, lead="  * ")
+        if choice in numbered:
+            number, reading = numbered[choice]
+            yield from look.prose(choice, lead=f"  {number}. ")
+            yield from _patch(reading, look, "     ")
+        else:
+            yield from look.prose(choice, lead="  * ")
     if finding.reason:
         yield from look.prose(_not_written(finding.reason), lead="  ")
+
+
+def _patch(fix: Proposal, look: Look, margin: str) -> Iterator[str]:
+    lines = (line for line in (*fix.removed, *fix.added) if line.strip())
+    indent = min((len(line) - len(line.lstrip()) for line in lines), default=0)
+    yield from look.change([x[indent:] for x in fix.removed], [x[indent:] for x in fix.added], margin, " ")
