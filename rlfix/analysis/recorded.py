@@ -8,7 +8,7 @@ from typing import Any
 
 from rlfix.analysis.module import AnySite, Stack
 from rlfix.analysis.project import Project
-from rlfix.analysis.trace import Backward, Clear, Event, Loan, Refusal, Step, Trace, Write
+from rlfix.analysis.trace import Backward, Clear, Event, Gap, Loan, Refusal, Step, Trace, Write
 from rlfix.analysis.values import NONE, NUMBER, OTHER, TEXT, Content, Device, Instance, Node, Place, Seq, Value
 
 _SIMPLE: dict[str, Value] = {"number": NUMBER, "text": TEXT, "none": NONE, "other": OTHER}
@@ -35,7 +35,11 @@ class _Reader:
         self.nodes = [Node(row[0]) for row in record["nodes"]]
         for node, row in zip(self.nodes, record["nodes"], strict=True):
             self._fill(node, *row[1:])
-        self.trace = Trace(from_run=True, whole=record["whole"])
+        self.trace = Trace(from_run=True, nodes=set(self.nodes))
+        if not record["whole"]:
+            self.trace.gaps.append(Gap(site=None, why="budget"))
+        if record.get("stopped"):
+            self.trace.gaps.append(Gap(site=None, why="run stopped"))
         self.trace.consumed = frozenset(self.nodes[number] for number in record["consumed"])
         self.trace.parameters = [self.nodes[number] for number in record["parameters"]]
         for place, samples in record["values"]:

@@ -46,5 +46,5 @@ class Survey:
     def _keep(self, trace: Trace) -> None:
         for site, seen in trace.values.items():
             # Where the budget ran out, a later iteration might have given something else.
-            kept = seen if trace.finished else [value for value in seen if isinstance(value, External)]
+            kept = seen if not trace.spent else [value for value in seen if isinstance(value, External)]
             self._values.setdefault(site, []).extend(kept)

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import TypeVar
+from functools import cached_property
+from typing import Literal, TypeVar
 
 from rlfix.analysis.module import AnySite, Stack
-from rlfix.analysis.values import NO_GUARDS, Guards, Node, Value
+from rlfix.analysis.values import NO_GUARDS, Guards, Node, Store, Value
 
 
 @dataclass(eq=False, kw_only=True)
@@ -75,20 +76,65 @@ class Refusal(Event):
     error: str = ""
 
 
+Why = Literal["call", "name", "caller", "budget", "depth", "gradients", "branch", "run stopped"]
+
+
+@dataclass(eq=False, kw_only=True)
+class Gap(Event):
+    """Something that the trace does not show. `analysis/gaps.py` says which conclusions it undermines.
+
+    call: a call that is not followed. name: something looked up by a computed name. caller: a function is followed
+    without its callers. budget, depth: the analysis, or a run's record, stops here. gradients: they are taken, set or
+    switched off by hand. branch: a list is emptied on one path only, and is taken to be empty.
+    """
+
+    why: Why
+    exposed: frozenset[Node | Store] | None = None  # what unseen code could reach; None: everything
+    held: frozenset[Node] = frozenset()  # those of them that it could move or replace, since an object keeps them
+
+    @cached_property
+    def nodes(self) -> list[Node]:
+        return [value for value in self.exposed or () if isinstance(value, Node)]
+
+    def may_change(self, until: Event | None) -> bool:
+        """Whether unseen code may have changed an object here, before that event."""
+        is_earlier = until is None or (self.time < until.time and not self.excludes(until))
+        return self.why in ("call", "name", "caller", "depth") and is_earlier
+
+
 E = TypeVar("E", bound=Event)
 
 
 @dataclass(eq=False)
 class Trace:
     from_run: bool = False
-    whole: bool = True  # followed from the program's start, with nothing left out
-    finished: bool = True  # False where the budget ran out
     events: list[Event] = field(default_factory=list)
+    gaps: list[Gap] = field(default_factory=list)
+    nodes: set[Node] = field(default_factory=set)  # all that were made in it
     values: dict[AnySite, list[Value]] = field(default_factory=dict)
     parameters: list[Node] = field(default_factory=list)
-    escapes: list[Node] = field(default_factory=list)  # unfollowed calls that were given a graph, and may train on it
     failure: Event | None = None  # the first thing that raised in a run
     consumed: frozenset[Node] = frozenset()  # in a run: the parameters whose results the program went on to use
+
+    @property
+    def whole(self) -> bool:
+        return all(
+            gap.why == "run stopped" or (gap.why in ("call", "name") and gap.exposed is not None) for gap in self.gaps
+        )
+
+    @property
+    def escapes(self) -> list[Node]:
+        calls = (gap for gap in self.gaps if gap.why in ("call", "name"))
+        return [node for gap in calls for node in gap.nodes if node.graph is not False]
+
+    @property
+    def spent(self) -> Gap | None:
+        """Where the budget ran out, if it did."""
+        return next((gap for gap in self.gaps if gap.why == "budget"), None)
+
+    def involves(self, node: Node) -> bool:
+        """A function that is followed on its own may step parameters that were made in another trace."""
+        return node in self.nodes or any(node in step.parameters for step in self.every(Step))
 
     def every(self, kind: type[E]) -> Iterator[E]:
         return (event for event in self.events if isinstance(event, kind))

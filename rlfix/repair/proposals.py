@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from rlfix.analysis.facts import Facts
+from rlfix.analysis.gaps import doubt_in_words, undermining
 from rlfix.analysis.module import AnySite
 from rlfix.analysis.project import Project
 from rlfix.repair.result import Proposal, Status
@@ -43,12 +44,12 @@ class _Proposer:
         return proposals, []
 
     def _ask(self, facts: Facts, rule: Rule) -> list[Proposal]:
-        """One proposal for each place: the first, unless a later one is safe where that needs evidence."""
+        """One proposal for each place: the first, unless a later one outranks it."""
         by_site: dict[AnySite, Proposal] = {}
-        for finding in rule.find(facts):
-            site = finding.site
+        for found in rule.find(facts):
+            finding, site = _lowered(facts, rule, found), found.site
             earlier = by_site.get(site)
-            is_better = earlier is None or (finding.kind is Kind.SAFE and earlier.kind is Kind.NEEDS_EVIDENCE)
+            is_better = earlier is None or _outranks(finding.kind, earlier.kind)
             is_wanted = site.module.path in self.editable or facts.from_run  # what stops a run is told wherever it is
             if is_better and is_wanted and not self.settings.silences(rule, site):
                 by_site[site] = self._proposal(facts, rule, finding)
@@ -91,6 +92,32 @@ class _Proposer:
         return proposal
 
 
+def _outranks(later: Kind, earlier: Kind) -> bool:
+    return (later, earlier) == (Kind.SAFE, Kind.NEEDS_EVIDENCE) or (earlier is Kind.NOTE and later is not Kind.NOTE)
+
+
+def _lowered(facts: Facts, rule: Rule, finding: Finding) -> Finding:
+    """The finding as it stands once the gaps in the traces are counted."""
+    if not finding.assumes or finding.kind is Kind.NOTE:
+        return finding
+    was_raised = _was_raised(facts, rule, finding)
+    doubt = undermining(facts, finding.assumes, was_raised)
+    if doubt is None:
+        return finding
+    message = f"{finding.message} {doubt_in_words(doubt, finding.site)}"
+    if doubt.claim.doubts_the_fault and not was_raised:
+        return replace(finding, message=message, kind=Kind.NOTE, fix=(), choices=())
+    if not finding.fix:
+        return finding
+    reading = Reading("If it does not, this repairs it.", finding.fix, finding.may_change)
+    return replace(finding, message=message, kind=Kind.ADVICE, fix=(), choices=(reading, *finding.choices))
+
+
+def _was_raised(facts: Facts, rule: Rule, finding: Finding) -> bool:
+    failure = facts.failure
+    return failure is not None and failure.is_at(finding.symptom or finding.site) and rule.explains(failure.error)
+
+
 def _withhold_half_repairs(proposals: Collection[Proposal]) -> None:
     """Mending one of two wrong shapes in one loss would change what it learns and leave it wrong."""
     advised = {(x.code, x.symptom) for x in proposals if x.kind is Kind.ADVICE and x.position != x.symptom}
@@ -124,7 +151,7 @@ def _described(facts: Facts, rule: Rule, finding: Finding) -> Proposal:
         source_only=rule.source_only or finding.source_only,
         lines=(symptom.line, symptom.end_line),
     )
-    if facts.failure and facts.failure.is_at(symptom) and rule.explains(facts.failure.error) and not facts.from_run:
+    if _was_raised(facts, rule, finding) and not facts.from_run:
         proposal.evidence = "traceback"
         proposal.kind = Kind.SAFE if finding.kind is Kind.NEEDS_EVIDENCE else finding.kind
     return proposal

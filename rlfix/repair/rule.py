@@ -8,6 +8,7 @@ from enum import Enum
 from typing import TYPE_CHECKING, Any, Literal
 
 from rlfix.analysis.facts import Facts
+from rlfix.analysis.gaps import Claim
 from rlfix.analysis.module import AnySite
 
 if TYPE_CHECKING:
@@ -101,10 +102,13 @@ class Finding:
     may_change: Sequence[Licence] = ()
     source_only: bool = False  # as of a rule, for this one finding
     oldest_torch: tuple[int, int] | None = None  # where it differs from the rule's
+    assumes: Sequence[Claim] = ()  # what it concludes from not having seen; a gap in the trace lowers it
 
 
-def advice(site: AnySite, message: str, *choices: str | Reading, symptom: AnySite | None = None) -> Finding:
-    return Finding(site, message, Kind.ADVICE, symptom=symptom, choices=choices)
+def advice(
+    site: AnySite, message: str, *choices: str | Reading, symptom: AnySite | None = None, assumes: Sequence[Claim] = ()
+) -> Finding:
+    return Finding(site, message, Kind.ADVICE, symptom=symptom, choices=choices, assumes=assumes)
 
 
 @dataclass(frozen=True)

@@ -115,7 +115,7 @@ def _default(machine: Machine, cls: Class, name: str) -> Value:
 def _run(machine: Machine, function: Function, arguments: Arguments) -> Value:
     node = function.node
     if node in machine.active or len(machine.active) >= (SURVEY_DEPTH if machine.surveying else MAX_DEPTH):
-        machine.trace.whole = False
+        machine.gap("depth", None)
         return machine.opaque(arguments.all)
     machine.reached.add(node)
     scope = Scope(function.scope.module, function.scope)

@@ -144,7 +144,8 @@ def _merged(machine: Machine, before: Value | None, values: list[Value]) -> Valu
         # A list that may have been cleared proves no stale item, and no longer proves a missing one either.
         emptied = next(filter(_is_empty, values), None)
         if emptied is not None:
-            machine.trace.whole &= not _holds_graph(before)
+            if _holds_graph(before):
+                machine.gap("branch", before.items)
             return emptied
     contents = [value for value in values if isinstance(value, Content)]
     return join_contents(machine, contents) if contents else join(machine, values)

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from rlfix.analysis.module import AnySite, Stack
-from rlfix.analysis.trace import Event, Trace
+from rlfix.analysis.trace import Event, Gap, Trace, Why
 from rlfix.analysis.values import (
     NO_GUARDS,
     UNKNOWN,
@@ -183,6 +183,15 @@ class Machine(ABC):
         event.stack, event.time, event.guards = self.stack, self.tick(), self.guards
         self.trace.events.append(event)
 
+    def gap(self, why: Why, exposed: Iterable[Value] | None = None) -> None:
+        """Records that something is not followed here, which can reach these values; by default, any."""
+        gap = Gap(site=self.site, why=why, stack=self.stack, time=self.tick(), guards=self.guards)
+        if exposed is not None:
+            values = list(exposed)
+            gap.exposed = frozenset(node for value in values for node in reachable_nodes(value))
+            gap.held = frozenset(x for value in values if not isinstance(value, Node) for x in reachable_nodes(value))
+        self.trace.gaps.append(gap)
+
     def note(self, site: AnySite, value: Value) -> None:
         """Remembers that the expression gave this value."""
         values = self.trace.values.setdefault(site, [])
@@ -210,6 +219,7 @@ class Machine(ABC):
         self.operations += 1
         node = Node(op, tuple(inputs), site=self.site, stack=self.stack, time=self.tick(), callee=self.callee, **facts)
         node.muted = self.grad_enabled is False
+        self.trace.nodes.add(node)
         if op == "parameter":
             self.trace.parameters.append(node)
         return node

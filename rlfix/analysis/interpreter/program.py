@@ -131,13 +131,15 @@ class Interpreter(Machine):
         self._instances[cls] = calls.instantiate(self, cls, Arguments(open=True))
 
     def _follow(self, action: Callable[[], object], budget: int, whole: bool) -> Trace:
-        trace = Trace(whole=whole)
+        trace = Trace()
         top = Frame(self.scopes[self.module.path])
         with self.setting(trace=trace, budget=budget, frame=top, guards=NO_GUARDS, site=None, grad_enabled=True):
             try:
                 action()
             except (OutOfBudget, RecursionError):
-                trace.whole = trace.finished = False
+                self.gap("budget")
+            if not whole:
+                self.gap("caller")
         return trace
 
 

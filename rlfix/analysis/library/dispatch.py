@@ -124,8 +124,8 @@ def _foreign(machine: Machine, arguments: Arguments) -> Value:
 
 def _unfollowed(machine: Machine, callee: Value, arguments: Arguments) -> Value:
     result = machine.opaque([callee, *arguments.all])
-    if any(node.graph is not False for node in result.inputs):
-        machine.trace.escapes.append(result)
+    if result.inputs:
+        machine.gap("call", [callee, *arguments.all])
     if (target := arguments.named.get("target")) is not None:  # a thread or a process
         given = arguments.named.get("args", exactly("tuple", ()))
         known = isinstance(given, Seq) and "kwargs" not in arguments.named

@@ -164,7 +164,7 @@ def _setattr(machine: Machine, arguments: Arguments) -> Value:
     if isinstance(owner, Instance) and isinstance(name, Const):
         machine.put(owner, name.value, arguments.get(2) or UNKNOWN)
     else:
-        machine.trace.whole = False
+        machine.gap("name")
     return NONE
 
 

@@ -146,7 +146,7 @@ def set_attribute(machine: Machine, tensor: Node, name: str, value: Value) -> No
     elif name == "grad" and value == NONE:
         machine.emit(Clear(site=None, parameters=frozenset([tensor])))
     elif name in ("grad", "_grad"):
-        machine.trace.whole = False  # gradients now arrive by a way that is not followed in full
+        machine.gap("gradients")
         if isinstance(value, Node) and value.storage.op == "grad":
             machine.emit(Loan(site=machine.site, owner=value.storage.inputs[0], borrower=tensor))
 
@@ -154,7 +154,7 @@ def set_attribute(machine: Machine, tensor: Node, name: str, value: Value) -> No
 def require_gradient(machine: Machine, tensor: Node, required: bool | None) -> Node:
     if tensor.op == "parameter" or tensor.leaf:
         # Loops over parameters are only sampled, so freezing says nothing certain of any one of them.
-        machine.trace.whole = False
+        machine.gap("gradients")
         tensor.graph = tensor.graph if required else None
         return tensor
     if tensor.graph or required is False:

@@ -99,7 +99,7 @@ def _gradients(machine: Machine, arguments: Arguments) -> Value:
     towards = tuple(tensors.operands(machine, [inputs]))
     shifted = arguments.without_first()  # now `retain_graph` and `create_graph` stand where `backward` has them
     tensors.backward(machine, outputs, arguments.get(2, "grad_outputs"), shifted, towards=towards, accumulates=False)
-    machine.trace.whole = False  # what is done with the gradients is not followed
+    machine.gap("gradients")  # what is done with the gradients is not followed
     if shifted.flag(3, "create_graph") is not False:
         return some("tuple", [machine.opaque([outputs], "tensor")])
     return some("tuple", [machine.node("grad")])
