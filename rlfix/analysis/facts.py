@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, TypeVar, cast
 
 from rlfix.analysis.following import follow
@@ -24,10 +24,7 @@ class Facts:
 
     from_run = False
 
-    def __init__(
-        self, project: Project, modules: Sequence[Module], failure: Failure | None = None, in_bulk: bool = False
-    ) -> None:
-        self.in_bulk = in_bulk
+    def __init__(self, project: Project, modules: Sequence[Module], failure: Failure | None = None) -> None:
         self.project, self.modules, self.failure = project, modules, failure
         self._surveys: dict[Module, Survey] = {}
         self._answers: dict[Callable[..., Any], Any] = {}
@@ -39,11 +36,13 @@ class Facts:
 
     @cached_property
     def traces(self) -> list[Trace]:
-        return follow(self.project, self.modules, self.failure, self.in_bulk)
+        return follow(self.project, self.modules, self.failure)
 
     @cached_property
     def trainings(self) -> list[Training]:
-        return [Training(trace) for trace in self.traces if trace.events]
+        if self.from_run:
+            return [Training(trace) for trace in self.traces if trace.events]
+        return [self.project.kept(trace, partial(Training, trace)) for trace in self.traces if trace.events]
 
     def losses(self) -> Iterator[tuple[Training, Backward]]:
         """The backward calls that may be at fault."""

@@ -1,61 +1,48 @@
-"""Chooses what the interpreter follows, and how far."""
+"""Chooses where the interpreter starts: at every file that leads to the ones asked about, whether named or not."""
 
 from __future__ import annotations
 
 import ast
-import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
 
-from rlfix.analysis.interpreter.program import SCRIPT_BUDGET, Interpreter
+from rlfix.analysis.entries import is_worth_following
+from rlfix.analysis.interpreter.program import Interpreter
 from rlfix.analysis.module import Module
 from rlfix.analysis.project import Project
-from rlfix.analysis.scopes import is_main_guard
 from rlfix.analysis.trace import Failure, Trace
 
-GLANCE = 1000  # the least budget of a file that is followed at all
-_TRAINS = re.compile(r"backward\(|autograd\.grad\(")
+
+@dataclass(frozen=True)
+class _Followed:
+    traces: list[Trace]
+    reached: set[ast.AST]
 
 
-def follow(project: Project, modules: Sequence[Module], failure: Failure | None, in_bulk: bool) -> list[Trace]:
-    """Each file from its top, then the functions that none of them reached. `in_bulk`, only the likely ones."""
+def follow(project: Project, modules: Sequence[Module], failure: Failure | None) -> list[Trace]:
+    """The traces that pass through these files. What one file yields depends only on the files that import it."""
+    importers = project.importers(module.path for module in modules)
+    failed = {site.module.path for site in failure.path} if failure else set()
     on_gpu = failure is not None and "cuda" in failure.error.lower()
-    failed = {site.module for site in failure.path} if failure else set()
-    budgets = {module: _budget_in_bulk(project, module) if in_bulk else SCRIPT_BUDGET for module in modules}
-    interpreters = [Interpreter(project, module, on_gpu=on_gpu) for module, budget in budgets.items() if budget]
-    traces = [interpreter.follow_script(budget=budgets[interpreter.module]) for interpreter in interpreters]
-    reached = {node for interpreter in interpreters for node in interpreter.reached}
+    followed: dict[Path, _Followed] = project.kept((_Followed, on_gpu, *sorted(failed)), dict)
+    above = {path for module in modules for path in importers.above(module.path)}
+    paths = importers.callers_first(path for path in above if importers.has_tensors(path) or path in failed)
+    waiting = [module for path in paths if path not in followed and (module := project.readable(path))]
+    interpreters = [Interpreter(project, module, on_gpu=on_gpu) for module in waiting]
+    # Files that import one another are all followed from the top before any function is followed on its own.
     for interpreter in interpreters:
-        module = interpreter.module
-        is_suspect = not in_bulk or module in failed or "Variable" in module.text
-        for trace in interpreter.follow_functions(_worth_following(module, reached, is_suspect)):
-            traces.append(trace)
-            reached |= interpreter.reached
-    return traces
+        followed[interpreter.module.path] = _Followed([interpreter.follow_script()], interpreter.reached)
+    for interpreter in interpreters:
+        path = interpreter.module.path
+        callers = [followed[caller].reached for caller in importers.above(path) - {path} if caller in followed]
+        wanted = _all if path in failed else partial(is_worth_following, project, interpreter.module)
+        followed[path].traces.extend(interpreter.follow_the_rest(callers, wanted))
+    asked = set(modules)
+    traces = (trace for path in paths if path in followed for trace in followed[path].traces)
+    return [trace for trace in traces if not asked.isdisjoint(trace.modules)]
 
 
-def _budget_in_bulk(project: Project, module: Module) -> int:
-    """In a large tree, a file is followed by the size of the code that trains, in it and in what it imports."""
-    trains = bool(_TRAINS.search(module.text)) or "Variable" in module.text
-    if not _does_work(module):
-        return GLANCE if trains else 0
-    imported = filter(project.is_small, project.imported_by(module))
-    trainers = [path for path in imported if project.mentions(path, "backward(")]
-    if not trains and not trainers:
-        return 0
-    size = len(module.text) + sum(len(project.draft(path).text) for path in trainers)
-    return min(GLANCE + size // 2, SCRIPT_BUDGET)
-
-
-def _does_work(module: Module) -> bool:
-    """Whether its top level does more than define things."""
-    return any(
-        is_main_guard(module, statement)
-        or isinstance(statement, ast.For | ast.While | ast.With)
-        or (isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Call))
-        for statement in module.tree.body
-    )
-
-
-def _worth_following(module: Module, reached: set[ast.AST], is_suspect: bool) -> Callable[[ast.AST], bool]:
-    """Of the functions not yet reached: all in a suspect file, and elsewhere those that train."""
-    return lambda node: node not in reached and (is_suspect or bool(_TRAINS.search(module.site(node).text)))
+def _all(node: ast.AST) -> bool:
+    return True

@@ -19,6 +19,7 @@ N_co = TypeVar("N_co", bound=ast.AST, covariant=True)
 N = TypeVar("N", bound=ast.AST)
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 LOOPS = (ast.For, ast.While)
+_WORD = re.compile(r"[^\W\d]\w*")
 
 
 class Module:
@@ -28,6 +29,8 @@ class Module:
         self.index = TreeIndex(self.tree)
         self._sites: dict[ast.AST, Site[Any]] = {}
         self._rebound: dict[str, bool] = {}
+        self._words: dict[ast.AST, set[str]] = {}
+        self._free: dict[ast.AST, tuple[tuple[str, ...], set[str]]] = {}
         self._counters: dict[ast.AST, list[str]] = {}
 
     def site(self, node: N) -> Site[N]:
@@ -76,6 +79,23 @@ class Module:
             changes = (node.target for node in statements_in(loop.body) if isinstance(node, ast.AugAssign))
             self._counters[loop] = [target.id for target in changes if isinstance(target, ast.Name)]
         return self._counters[loop]
+
+    def words(self, node: ast.AST) -> set[str]:
+        """All that may be a name, in the text of a node."""
+        if node not in self._words:
+            self._words[node] = set(_WORD.findall(self.text if node is self.tree else self.site(node).text))
+        return self._words[node]
+
+    def free_names(self, function: ast.AST) -> tuple[tuple[str, ...], set[str]]:
+        """The outer variables that a function names, and those of them that it may rebind."""
+        if function not in self._free:
+            parts = list(ast.walk(function))
+            rebound = {name for part in parts if isinstance(part, ast.Global | ast.Nonlocal) for name in part.names}
+            names = [part for part in parts if isinstance(part, ast.Name)]
+            own = {x.id for x in names if not isinstance(x.ctx, ast.Load)}
+            own |= {part.arg for part in parts if isinstance(part, ast.arg)}
+            self._free[function] = tuple(sorted({x.id for x in names} - own | rebound)), rebound
+        return self._free[function]
 
     @cached_property
     def changing_names(self) -> set[str]:

@@ -3,23 +3,27 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
+from typing import Any, TypeVar
 
+from rlfix.analysis.importers import Importers
 from rlfix.analysis.module import Module
 from rlfix.analysis.tree import statements_in
-from rlfix.sources.discover import is_environment
+from rlfix.sources.discover import discover, is_environment
 from rlfix.sources.draft import Draft, Edit
-from rlfix.sources.file import SourceError, read
+from rlfix.sources.file import SourceError, is_notebook, read, read_bytes
 
-FOLLOWED_BYTES = 48_000
+T = TypeVar("T")
 
 
 class Project:
     """Reads files as they are asked for. Editing gives a new project, so a patch can be tried and dropped."""
 
-    def __init__(self, root: Path, drafts: Iterable[Draft] = ()) -> None:
-        self.root = root
+    def __init__(self, root: Path, drafts: Iterable[Draft] = (), importers: Importers | None = None) -> None:
+        self.root, self._importers = root, importers
+        self._kept: dict[Hashable, Any] = {}
         self.drafts = {draft.path: draft for draft in drafts}
         self._modules: dict[Path, Module] = {}
         self._imports: dict[Module, list[Path]] = {}
@@ -45,12 +49,28 @@ class Project:
         except SourceError:
             return None
 
-    def is_small(self, path: Path) -> bool:
-        """A larger file is a library's: it is analysed for itself, and not again for each file that imports it."""
-        try:
-            return path.stat().st_size <= FOLLOWED_BYTES
-        except OSError:
-            return False
+    def kept(self, key: Hashable, make: Callable[[], T]) -> T:
+        """What has been worked out about this very text, for the next who asks."""
+        if key not in self._kept:
+            self._kept[key] = make()
+        answer: T = self._kept[key]
+        return answer
+
+    def importers(self, paths: Iterable[Path] = ()) -> Importers:
+        """Of all the project's files, named or not, and of these `paths`, which may be hidden or lie outside."""
+        paths = list(paths)
+        if self._importers is None or not all(path in self._importers for path in paths):
+            known = discover([self.root])[0] if self._importers is None else self._importers.paths
+            texts = {path: self._plain_text(path) for path in (*known, *paths)}
+            self._importers = Importers(texts, self.find)
+        return self._importers
+
+    def _plain_text(self, path: Path) -> str:
+        with suppress(SourceError):
+            if path in self.drafts:
+                return self.drafts[path].text
+            return read(path).text if is_notebook(path) else read_bytes(path).decode("utf-8-sig", errors="replace")
+        return ""
 
     def mentions(self, path: Path, word: str) -> bool:
         try:
@@ -65,7 +85,7 @@ class Project:
         by_path: dict[Path, list[Edit]] = {}
         for edit in edits:
             by_path.setdefault(edit.path, []).append(edit)
-        project = Project(self.root, self.drafts.values())
+        project = Project(self.root, self.drafts.values(), self._importers)
         project.drafts.update({path: self.draft(path).edited(layer) for path, layer in by_path.items()})
         project._modules = {path: module for path, module in self._modules.items() if path not in by_path}
         project._found = self._found

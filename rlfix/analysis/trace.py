@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, TypeVar
 
-from rlfix.analysis.module import AnySite, Stack
+from rlfix.analysis.module import AnySite, Module, Stack
 from rlfix.analysis.values import NO_GUARDS, Guards, Node, Store, Value
 
 
@@ -119,18 +119,24 @@ class Trace:
     @property
     def whole(self) -> bool:
         return all(
-            gap.why == "run stopped" or (gap.why in ("call", "name") and gap.exposed is not None) for gap in self.gaps
+            gap.why == "run stopped" or (gap.why in ("call", "name", "depth") and gap.exposed is not None)
+            for gap in self.gaps
         )
 
     @property
     def escapes(self) -> list[Node]:
-        calls = (gap for gap in self.gaps if gap.why in ("call", "name"))
+        calls = (gap for gap in self.gaps if gap.why in ("call", "name", "depth"))
         return [node for gap in calls for node in gap.nodes if node.graph is not False]
 
     @property
     def spent(self) -> Gap | None:
         """Where the budget ran out, if it did."""
         return next((gap for gap in self.gaps if gap.why == "budget"), None)
+
+    @cached_property
+    def modules(self) -> set[Module]:
+        """The files that it passes through. Ask only once it is complete."""
+        return {site.module for site in self.values}
 
     def involves(self, node: Node) -> bool:
         """A function that is followed on its own may step parameters that were made in another trace."""

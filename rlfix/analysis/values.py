@@ -62,6 +62,9 @@ class External(Value):
     name: str
 
 
+LOOKED_UP = "getattr"  # the `callee` of what was found by a computed name
+
+
 @dataclass(eq=False, slots=True)
 class Node(Value):
     """A tensor, or a number or array made from tensors, with the operation that made it."""
@@ -84,6 +87,7 @@ class Node(Value):
     layer: AnySite | None = None  # where the torch.nn layer that ran this was constructed
     seen: dict[AnySite, int] = field(default_factory=dict)  # the expressions that gave this, and when they last did
     successor: Node | None = None  # what an in-place operation turned this into
+    objects: tuple[Value, ...] = ()  # of one whose kind is unknown: the objects that it may be, or be a part of
 
     @property
     def storage(self) -> Node:
@@ -244,6 +248,11 @@ class Deferred(Value):
     def __init__(self, make: Callable[[], Value]) -> None:
         self._make: Callable[[], Value] | None = make
         self._value: Value = UNKNOWN  # which is what an import cycle finds
+
+    @staticmethod
+    def so_far(value: Value) -> Value:
+        """Without following anything: what was never used holds nothing yet."""
+        return value._value if isinstance(value, Deferred) else value
 
     @staticmethod
     def resolved(value: Value) -> Value:

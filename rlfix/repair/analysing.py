@@ -1,4 +1,4 @@
-"""Analyses files in groups, on several cores where that pays."""
+"""Shares the analysis out, over several cores where that pays. How it is shared out changes no finding."""
 
 from __future__ import annotations
 
@@ -6,10 +6,12 @@ import gc
 import signal
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
+from rlfix.analysis.coverage import Uncovered, in_order, uncovered
 from rlfix.analysis.facts import Facts
+from rlfix.analysis.importers import Importers
 from rlfix.analysis.module import Module
 from rlfix.analysis.project import Project
 from rlfix.repair.proposals import propose
@@ -19,11 +21,18 @@ from rlfix.repair.tracebacks import Pasted
 from rlfix.sources.draft import Draft
 from rlfix.sources.file import SourceError
 
-GROUP_FILES = 24  # files of one folder are analysed together, up to this many
-KEPT_CHARACTERS = 3_000_000  # of source, whose trees a process keeps for the groups that import them
-Group = tuple[Path, ...]
-Found = tuple[list[Proposal], list[SourceError]]
+WORTH_WORKERS = 24  # files; fewer are done before a worker has started
+KEPT_CHARACTERS = 3_000_000  # of source, whose trees and traces a process keeps for the groups that import them
+Unit = tuple[Path, ...]  # files that serve the same programs, and are judged together
+Group = tuple[Unit, ...]  # units that share traces
 Progress = Callable[[int, int], None]
+
+
+@dataclass
+class Found:
+    proposals: list[Proposal] = field(default_factory=list)
+    errors: list[SourceError] = field(default_factory=list)
+    coverage: list[Uncovered] = field(default_factory=list)
 
 
 @dataclass
@@ -32,6 +41,7 @@ class Pass:
 
     root: Path
     drafts: tuple[Draft, ...]
+    importers: Importers
     editable: frozenset[Path]
     settings: Settings
     with_edits: bool
@@ -39,27 +49,36 @@ class Pass:
     project: Project | None = None
 
     def analyse(self, group: Group) -> Found:
-        project = self._project()
-        modules: list[Module] = []
-        errors: list[SourceError] = []
-        for path in group:
-            try:
-                modules.append(project.module(path))
-                errors += modules[-1].draft.source.skipped
-            except SourceError as error:
-                errors.append(error)
-        failure = self.pasted.failure(project) if self.pasted else None
-        facts = Facts(project, modules, failure, in_bulk=len(self.editable) > GROUP_FILES)
-        proposals, crashes = propose(facts, self.settings.rules, self.settings, self.editable, self.with_edits)
-        return proposals, errors + crashes
+        project, found = self._project(), Found()
+        for unit in group:
+            named = self.editable.intersection(unit)
+            modules, errors = _read(project, unit)
+            facts = Facts(project, modules, self.pasted.failure(project) if self.pasted else None)
+            proposals, crashes = propose(facts, self.settings.rules, self.settings, self.editable, self.with_edits)
+            found.proposals += [proposal for proposal in proposals if proposal.position.path in named]
+            found.errors += [error for error in errors + crashes if error.path in named]
+            found.coverage += uncovered(facts, self.editable)
+        return found
 
     def _project(self) -> Project:
-        if len(self.editable) > GROUP_FILES and self.project and self.project.parsed_characters > KEPT_CHARACTERS:
+        if self.project and self.project.parsed_characters > KEPT_CHARACTERS:
             self.project = None
             gc.collect()
         if self.project is None:
-            self.project = Project(self.root, self.drafts)
+            self.project = Project(self.root, self.drafts, self.importers)
         return self.project
+
+
+def _read(project: Project, unit: Unit) -> tuple[list[Module], list[SourceError]]:
+    modules: list[Module] = []
+    errors: list[SourceError] = []
+    for path in unit:
+        try:
+            modules.append(project.module(path))
+            errors += modules[-1].draft.source.skipped
+        except SourceError as error:
+            errors.append(error)
+    return modules, errors
 
 
 _workers_pass: list[Pass] = []
@@ -93,16 +112,14 @@ def _without_collecting() -> Iterator[None]:
             gc.enable()
 
 
-def groups(paths: Sequence[Path]) -> list[Group]:
-    """They depend on the paths alone, so that the result is the same for any number of workers."""
-    if len(paths) <= GROUP_FILES:
-        return [tuple(paths)]
-    folders: dict[Path, list[Path]] = {}
-    for path in sorted(paths):
-        folders.setdefault(path.parent, []).append(path)
-    return [
-        tuple(files[at : at + GROUP_FILES]) for files in folders.values() for at in range(0, len(files), GROUP_FILES)
-    ]
+def groups(importers: Importers, paths: Sequence[Path]) -> list[Group]:
+    """Units that some program uses both of are in one group, so that it is followed once."""
+    by_root: dict[Path, list[Unit]] = {}
+    for unit in importers.units(sorted(paths)):
+        joined = {id(units): units for root in importers.roots(unit[0]) if (units := by_root.get(root))}
+        merged = [*(other for units in joined.values() for other in units), unit]
+        by_root.update((root, merged) for member in merged for root in importers.roots(member[0]))
+    return sorted({tuple(units) for units in by_root.values()})
 
 
 class Analyser:
@@ -110,23 +127,32 @@ class Analyser:
         self, paths: Sequence[Path], settings: Settings, pasted: Pasted | None, progress: Progress | None
     ) -> None:
         self.paths, self.settings, self.pasted, self.progress = frozenset(paths), settings, pasted, progress
-        self.groups = groups(paths)
         self.found: dict[Group, Found] = {}
 
     @_without_collecting()
-    def refresh(self, project: Project, stale: Sequence[Group], with_edits: bool) -> None:
+    def refresh(self, project: Project, edited: set[Path] | None, with_edits: bool) -> None:
+        """Analyses all that the `edited` files bear on; at first, everything."""
+        importers = project.importers(self.paths)
+        if edited is None:
+            stale = groups(importers, list(self.paths))
+        else:
+            stale = [group for group in self.found if any(not edited.isdisjoint(unit) for unit in group)]
         drafts = tuple(draft for draft in project.drafts.values() if draft.layers)
-        current = Pass(project.root, drafts, self.paths, self.settings, with_edits, self.pasted)
-        done, total = 0, sum(map(len, stale))
+        current = Pass(project.root, drafts, importers, self.paths, self.settings, with_edits, self.pasted)
+        done, total = 0, sum(map(self._named_in, stale))
         for group, found in zip(stale, self._results(current, project, stale), strict=True):
             self.found[group] = found
-            done += len(group)
+            done += self._named_in(group)
             if self.progress:
                 self.progress(done, total)
 
+    def _named_in(self, group: Group) -> int:
+        return sum(path in self.paths for unit in group for path in unit)
+
     def _results(self, current: Pass, project: Project, stale: Sequence[Group]) -> Iterator[Found]:
-        if len(self.groups) == 1:
-            current.project = project  # which also holds any source that is not on disk
+        if len(self.paths) <= WORTH_WORKERS:
+            current.drafts = tuple(project.drafts.values())  # with any source that is not on disk
+            current.project = project
             yield from map(current.analyse, stale)
         elif self.settings.jobs == 1 or len(stale) == 1:
             yield from (_tidily(current, group) for group in stale)
@@ -139,17 +165,12 @@ class Analyser:
 
     @property
     def proposals(self) -> list[Proposal]:
-        """Each once. What a file's own group says of it counts for more than what an importer's says."""
-        found = [(x.position.path in group, x) for group in self.groups for x in self.found[group][0]]
-        return list({proposal.key: proposal for _, proposal in sorted(found, key=lambda entry: entry[0])}.values())
+        return list({x.key: x for found in self.found.values() for x in found.proposals}.values())
 
     @property
     def errors(self) -> list[SourceError]:
-        return [error for group in self.groups for error in self.found[group][1]]
+        return [error for found in self.found.values() for error in found.errors]
 
-    def touched_by(self, changed: set[Path]) -> list[Group]:
-        def is_touched(group: Group) -> bool:
-            concerned = {path for x in self.found[group][0] for path in (x.position.path, *(e.path for e in x.edits))}
-            return not changed.isdisjoint({*group, *concerned})
-
-        return list(filter(is_touched, self.groups))
+    @property
+    def coverage(self) -> list[Uncovered]:
+        return in_order(gap for found in self.found.values() for gap in found.coverage)

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from pathlib import Path
 
+from rlfix.analysis.coverage import in_order, uncovered
 from rlfix.analysis.facts import Facts
 from rlfix.analysis.project import Project
 from rlfix.repair import static, verdict
-from rlfix.repair.analysing import GROUP_FILES, Analyser
+from rlfix.repair.analysing import Analyser
 from rlfix.repair.choices import Accept, Choices
 from rlfix.repair.mending import mend
 from rlfix.repair.modernising import modernise
@@ -42,18 +43,21 @@ def repair(trials: Trials, project: Project, accept: Accept | None) -> Result:
         _errors(trials, project),
         _report(trials, original, final, outcome, reason),
     )
+    result.coverage = in_order(uncovered(final.run.facts.source, trials.paths))
     if unrelated:
         rest = static.repair(final.project, Analyser(unrelated, trials.settings, None, None), accept)
         for fix in rest.fixed:
             fix.exercised = False
         result.findings += rest.findings
+        result.coverage = in_order([*result.coverage, *rest.coverage])
         result.drafts, result.errors = rest.drafts, result.errors + rest.errors
     return result
 
 
 def _set_aside(trials: Trials, project: Project) -> list[Path]:
-    """In a large tree, the files that the program does not import are repaired once, and not in every round."""
-    if len(trials.paths) <= GROUP_FILES:
+    """Beside other programs, the files that this one does not import are repaired once, and not in every round."""
+    importers = project.importers(trials.paths)
+    if len({importers.roots(path) for path in trials.paths if importers.has_tensors(path)}) < 2:
         return []
     used = set(project.closure(sorted(trials.run(Facts(project, [])).raw.loaded)))
     unrelated = [path for path in trials.paths if path not in used]

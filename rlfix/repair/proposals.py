@@ -41,7 +41,7 @@ class _Proposer:
             except Exception as error:
                 return self._isolate(facts, rule, error)
         _withhold_half_repairs(proposals)
-        return proposals, []
+        return [x for x in proposals if x.position.path in self.editable or facts.from_run], []
 
     def _ask(self, facts: Facts, rule: Rule) -> list[Proposal]:
         """One proposal for each place: the first, unless a later one outranks it."""
@@ -50,7 +50,8 @@ class _Proposer:
             finding, site = _lowered(facts, rule, found), found.site
             earlier = by_site.get(site)
             is_better = earlier is None or _outranks(finding.kind, earlier.kind)
-            is_wanted = site.module.path in self.editable or facts.from_run  # what stops a run is told wherever it is
+            # What stops a run is told wherever it is. Advice anywhere may withhold a fix.
+            is_wanted = site.module.path in self.editable or facts.from_run or finding.kind is Kind.ADVICE
             if is_better and is_wanted and not self.settings.silences(rule, site):
                 by_site[site] = self._proposal(facts, rule, finding)
         return list(by_site.values())
@@ -62,8 +63,8 @@ class _Proposer:
         proposals: list[Proposal] = []
         errors: list[SourceError] = []
         for module in facts.modules:
-            found, crashes = self.propose(Facts(facts.project, [module], facts.failure, facts.in_bulk))
-            proposals += found
+            found, crashes = self.propose(Facts(facts.project, [module], facts.failure))
+            proposals += [proposal for proposal in found if proposal.position.path == module.path]
             errors += crashes
         return proposals, errors
 

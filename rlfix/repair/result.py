@@ -8,6 +8,7 @@ from enum import Enum
 from pathlib import Path
 from typing import Literal
 
+from rlfix.analysis.coverage import Uncovered
 from rlfix.repair.registry import rule_by_code
 from rlfix.repair.rule import Kind, Licence, Rule
 from rlfix.sources.draft import Draft, Edit
@@ -115,6 +116,7 @@ class Result:
     unexplained: str = ""  # the error of a pasted traceback that no rule knows
     written: bool = False
     blockers: Sequence[Blocker] = ()
+    coverage: Sequence[Uncovered] = ()  # where the analysis of the source gave up
 
     @property
     def fixed(self) -> list[Proposal]:

@@ -10,14 +10,14 @@ from rlfix.repair.result import Proposal, Result, Status
 
 
 def check(project: Project, analyser: Analyser, with_edits: bool = False) -> Result:
-    analyser.refresh(project, analyser.groups, with_edits)
-    return Result(len(analyser.paths), analyser.proposals, errors=analyser.errors)
+    analyser.refresh(project, None, with_edits)
+    return Result(len(analyser.paths), analyser.proposals, errors=analyser.errors, coverage=analyser.coverage)
 
 
 def repair(project: Project, analyser: Analyser, accept: Accept | None = None) -> Result:
     choices = Choices(analyser.settings.unsafe, accept)
     fixed: list[Proposal] = []
-    analyser.refresh(project, analyser.groups, with_edits=True)
+    analyser.refresh(project, None, with_edits=True)
     for _ in range(MAX_PASSES):
         chosen = choices.next_pass(analyser.proposals)
         if not chosen:
@@ -27,6 +27,7 @@ def repair(project: Project, analyser: Analyser, accept: Accept | None = None) -
             proposal.status = Status.FIXED
         fixed += made
         edited = {edit.path for proposal in made for edit in proposal.edits}
-        analyser.refresh(project, analyser.touched_by(edited), with_edits=True)
+        analyser.refresh(project, edited, with_edits=True)
     project = without_unused_imports(project, analyser.paths)
-    return Result(len(analyser.paths), fixed + choices.left(analyser.proposals), project.changed(), analyser.errors)
+    findings = fixed + choices.left(analyser.proposals)
+    return Result(len(analyser.paths), findings, project.changed(), analyser.errors, coverage=analyser.coverage)

@@ -28,6 +28,7 @@ def document(result: Result, patches: Sequence[FilePatch]) -> Document:
         "written": result.written and bool(result.drafts),
         "errors": [{"path": shown(x.path), "line": x.line, "cause": x.cause} for x in result.errors],
         "blockers": [{**_position(x.position), "message": x.message, "certain": x.is_certain} for x in result.blockers],
+        "coverage": [{**_position(x.position), "why": x.why} for x in result.coverage],
         "unexplained_error": result.unexplained or None,
         "run": result.run and _run(result.run),
     }

@@ -19,6 +19,11 @@ Job = Literal["check", "verify", "apply", "dry-run"]
 OUTPUT_LINES = 12
 LISTED = 5  # places that are named where many are summed up
 _STATES = ("fixed", "needs a run", "advice", "skipped", "notes")
+_UNCOVERED = {
+    "budget": "the analysis ran out of budget, and did not check what runs after",
+    "depth": "calls too deep to follow were not checked",
+    "name": "what is looked up by a computed name was not followed",
+}
 _MARGIN = " " * 8
 
 
@@ -38,6 +43,7 @@ def lines(
         yield ""
     if job in ("apply", "dry-run") and (tidying or len(faults) > LISTED):
         yield from _by_rule(result.findings, look)
+    yield from _coverage(result, look)
     if result.run:
         yield from _run(result.run, result.fixed, look)
     if result.unexplained:
@@ -54,6 +60,13 @@ def verdict(run: RunReport) -> str:
     if run.outcome is Outcome.CONFIRMED:
         return "Confirmed on the simulated GPU." if run.device == "simulated" else "Confirmed."
     return f"{run.outcome.value.title()}: {run.reason.rstrip('.!')}."
+
+
+def _coverage(result: Result, look: Look) -> Iterator[str]:
+    for why, words in _UNCOVERED.items():
+        if places := [place(gap.position) for gap in result.coverage if gap.why == why]:
+            more = f" and {len(places) - LISTED} more" if len(places) > LISTED else ""
+            yield from look.prose(("Note: ", "doubt"), f"{words}: {', '.join(places[:LISTED])}{more}.", hang=2)
 
 
 def _state(finding: Proposal) -> str:

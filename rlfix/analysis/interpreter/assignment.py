@@ -17,8 +17,10 @@ def assign(machine: Machine, target: ast.expr, value: Value) -> None:
         for owner in options(machine.evaluate(target.value)):
             if isinstance(owner, Instance | Class | Scope):
                 machine.put(owner, target.attr, value)
-            elif isinstance(owner, Node):
+            elif isinstance(owner, Node) and (owner.kind != "unknown" or target.attr in tensors.SETTABLE):
                 tensors.set_attribute(machine, owner, target.attr, value)
+            else:
+                operators.store_in_unknown(machine, owner, value)
     elif isinstance(target, ast.Subscript):
         owner, index = machine.evaluate(target.value), machine.evaluate(target.slice)
         operators.set_item(machine, owner, index, value)

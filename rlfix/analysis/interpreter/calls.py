@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 
 from rlfix.analysis.interpreter import control, objects
+from rlfix.analysis.interpreter.exposure import expose
 from rlfix.analysis.interpreter.joining import join
 from rlfix.analysis.interpreter.machine import Arguments, Frame, Machine, Target
 from rlfix.analysis.interpreter.statements import RETURNED
@@ -115,8 +116,10 @@ def _default(machine: Machine, cls: Class, name: str) -> Value:
 def _run(machine: Machine, function: Function, arguments: Arguments) -> Value:
     node = function.node
     if node in machine.active or len(machine.active) >= (SURVEY_DEPTH if machine.surveying else MAX_DEPTH):
-        machine.gap("depth", None)
-        return machine.opaque(arguments.all)
+        result = machine.opaque(arguments.all)
+        is_recursive = node in machine.active
+        expose(machine, "call" if is_recursive else "depth", [function, *arguments.all], not machine.surveying)
+        return result
     machine.reached.add(node)
     scope = Scope(function.scope.module, function.scope)
     _bind_parameters(function, arguments, scope)

@@ -39,7 +39,7 @@ def evaluate(machine: Machine, node: ast.expr) -> Value:
         return Const(node.value)
     machine.budget -= 1
     if machine.budget < 0:
-        raise OutOfBudget
+        raise OutOfBudget(machine)
     outer = machine.site
     site = machine.site = machine.frame.scope.module.site(node)
     value = _HANDLERS.get(type(node), _unknown)(machine, node)

@@ -88,6 +88,7 @@ def _join_nodes(machine: Machine, nodes: list[Node]) -> Node:
         device=agreed(node.device for node in nodes),
     )
     joined.site = None
+    joined.objects = tuple(dict.fromkeys(found for node in nodes for found in node.objects))
     return joined
 
 

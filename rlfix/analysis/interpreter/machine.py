@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from rlfix.analysis.module import AnySite, Stack
 from rlfix.analysis.trace import Event, Gap, Trace, Why
 from rlfix.analysis.values import (
+    LOOKED_UP,
     NO_GUARDS,
     UNKNOWN,
     Bound,
@@ -40,6 +41,9 @@ HAS_GPU, NO_GPU = Const(True), Const(False)
 
 class OutOfBudget(Exception):
     """The answer is unknown from here on."""
+
+    def __init__(self, machine: Machine) -> None:
+        self.gap = Gap(site=machine.site, stack=machine.stack, time=machine.tick(), why="budget")
 
 
 @dataclass
@@ -117,6 +121,7 @@ class Machine(ABC):
         self.loop_started = 0  # when the innermost loop that is only sampled began; 0 outside one
         self.journal: list[tuple[Store, Hashable, Value | None]] = []
         self.active: list[ast.AST] = []
+        self.refused: set[Node] = set()  # the tensors that have met one on another device, and what they were made of
         self.reached: set[ast.AST] = set()
         self.classes: dict[ast.AST, Deferred] = {}
         self.functions: dict[ast.AST, Function] = {}
@@ -183,14 +188,15 @@ class Machine(ABC):
         event.stack, event.time, event.guards = self.stack, self.tick(), self.guards
         self.trace.events.append(event)
 
+    def leave(self, gap: Gap) -> None:
+        gap.stack, gap.time, gap.guards = self.stack, self.tick(), self.guards
+        if not self.surveying or gap.why == "budget":
+            self.trace.gaps.append(gap)
+
     def gap(self, why: Why, exposed: Iterable[Value] | None = None) -> None:
-        """Records that something is not followed here, which can reach these values; by default, any."""
-        gap = Gap(site=self.site, why=why, stack=self.stack, time=self.tick(), guards=self.guards)
-        if exposed is not None:
-            values = list(exposed)
-            gap.exposed = frozenset(node for value in values for node in reachable_nodes(value))
-            gap.held = frozenset(x for value in values if not isinstance(value, Node) for x in reachable_nodes(value))
-        self.trace.gaps.append(gap)
+        """Something is not followed here that bears on these values, by default on any, and changes none."""
+        nodes = None if exposed is None else frozenset(node for value in exposed for node in reachable_nodes(value))
+        self.leave(Gap(site=self.site, why=why, exposed=nodes))
 
     def note(self, site: AnySite, value: Value) -> None:
         """Remembers that the expression gave this value."""
@@ -231,10 +237,16 @@ class Machine(ABC):
             return False
         return True if True in graphs and self.grad_enabled else None
 
-    def opaque(self, values: Iterable[Value], kind: NodeKind = "unknown") -> Node:
-        """The result of code that cannot be followed: it may have a graph to anything that went in."""
+    def opaque(self, values: Iterable[Value], kind: NodeKind = "unknown", with_objects: bool = True) -> Node:
+        """The result of code that cannot be followed: it may have a graph to anything that went in, or be any of it."""
+        values = list(values)
         inputs = [node for value in values for node in reachable_nodes(value)]
-        return self.node("unknown", inputs, kind=kind, graph=False if self.grad_enabled is False else None)
+        node = self.node("unknown", inputs, kind=kind, graph=False if self.grad_enabled is False else None)
+        if kind == "unknown" and with_objects:
+            node.objects = tuple(dict.fromkeys(found for value in values for found in _objects_in(value)))
+            if len(values) == 1 and isinstance(values[0], Node) and values[0].callee == LOOKED_UP:
+                node.callee = LOOKED_UP  # an item or an attribute of it
+        return node
 
     @contextmanager
     def setting(self, **values: Any) -> Iterator[None]:
@@ -244,6 +256,16 @@ class Machine(ABC):
             yield
         finally:
             vars(self).update(before)
+
+
+def _objects_in(value: Value) -> Iterator[Value]:
+    for option in options(value):
+        if isinstance(option, Node):
+            yield from option.objects
+        elif isinstance(option, Bound) and isinstance(option.receiver, Node):
+            yield from option.receiver.objects
+        elif isinstance(option, Store | Function | Bound):
+            yield option
 
 
 def reachable_nodes(value: Value, depth: int = 5) -> Iterator[Node]:

@@ -7,12 +7,13 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
 from pathlib import Path
 
-from rlfix.analysis.interpreter import calls, expressions, objects, statements
+from rlfix.analysis.interpreter import callers, calls, expressions, objects, statements
+from rlfix.analysis.interpreter.exposure import forget_devices, reach_of
 from rlfix.analysis.interpreter.machine import Arguments, Frame, Machine, OutOfBudget
 from rlfix.analysis.library import dispatch
 from rlfix.analysis.module import Module
 from rlfix.analysis.project import Project
-from rlfix.analysis.trace import Trace
+from rlfix.analysis.trace import Gap, Trace
 from rlfix.analysis.values import (
     NO_GUARDS,
     TEXT,
@@ -27,7 +28,7 @@ from rlfix.analysis.values import (
     Value,
 )
 
-SCRIPT_BUDGET, FUNCTION_BUDGET = 40_000, 3_000  # expressions evaluated before the answer is "unknown"
+BUDGET, SURVEY_BUDGET = 40_000, 3_000  # expressions evaluated, from one start, before the answer is "unknown"
 _PACKAGE = "<project>"
 
 
@@ -70,33 +71,47 @@ class Interpreter(Machine):
         if path.suffix != ".py":
             return External(f"{_PACKAGE}{path}")
         if path not in self.scopes:
-            module = self.project.readable(path) if self.project.is_small(path) else None
+            module = self.project.readable(path)
             if module is None:
                 return UNKNOWN
             scope = self.scopes[path] = Scope(module)
             scope.slots["__name__"] = Const(path.stem)
-            with self.setting(frame=Frame(scope), **self.afresh()):
+            with self.setting(
+                frame=Frame(scope), budget=BUDGET, **self.afresh()
+            ):  # its size costs the importer nothing
                 self.execute(module.tree.body)
         return self.scopes[path]
 
-    def follow_script(self, body: Sequence[ast.stmt] | None = None, budget: int = SCRIPT_BUDGET) -> Trace:
+    def follow_script(self, body: Sequence[ast.stmt] | None = None) -> Trace:
         scope = self.scopes[self.module.path]
         scope.slots["__name__"] = TEXT if self.surveying else Const("__main__")
-        return self._follow(partial(self.execute, self.module.tree.body if body is None else body), budget, whole=True)
+        return self._follow(partial(self.execute, self.module.tree.body if body is None else body), BUDGET)
+
+    def follow_the_rest(
+        self, reached_by_importers: Sequence[set[ast.AST]], wanted: Callable[[ast.AST], bool]
+    ) -> Iterator[Trace]:
+        """Follows each wanted function that no known caller reaches."""
+        if callers.may_be_loaded_by_name(self.project, self.module):
+            self.reached.difference_update(self.functions)  # that its own script calls a function proves little
+
+        def is_left(node: ast.AST) -> bool:
+            return node not in self.reached and not any(node in reached for reached in reached_by_importers)
+
+        return self.follow_functions(lambda node: is_left(node) and wanted(node))
 
     def follow_functions(self, wanted: Callable[[ast.AST], bool]) -> Iterator[Trace]:
         """Follows each wanted function of the file as if called with unknown arguments. Classes must be wanted too."""
         for node, deferred in list(self.classes.items()):
             if node in self._own_classes and node not in self._followed and wanted(node):
                 self._followed.add(node)
-                yield self._follow(partial(Deferred.resolved, deferred), FUNCTION_BUDGET, whole=False)
+                yield self._follow(partial(Deferred.resolved, deferred))
         # Following a function defines those inside it, which the next round takes.
         while pending := [
             function
             for node, function in self.functions.items()
             if node not in self._followed and function.scope.module is self.module and wanted(node)
         ]:
-            for function in pending:
+            for function in pending if self.surveying else callers.callers_first(pending):
                 if wanted(function.node):
                     yield self._follow_function(function)
                 self._followed.add(function.node)
@@ -111,9 +126,19 @@ class Interpreter(Machine):
             is_classmethod = "classmethod" in function.decorators
             arguments.positional.append(function.owner if is_classmethod else self._instance(function))
         mark = len(self.journal)
-        trace = self._follow(lambda: self.call(function, arguments), FUNCTION_BUDGET, whole=False)
+        trace = self._follow(partial(self._call_from_nowhere, function, arguments))
         self.roll_back(mark)
         return trace
+
+    def _call_from_nowhere(self, function: Function, arguments: Arguments) -> None:
+        if self.surveying:
+            self.call(function, arguments)
+            return
+        shared = partial(callers.shared_with_callers, self.project, function)
+        forget_devices(self, reach_of([*arguments.positional, *shared()]).held)
+        result = self.call(function, arguments)
+        reach = reach_of([result, *arguments.positional, *shared()])
+        self.leave(Gap(site=self.module.site(function.node), why="caller", exposed=frozenset(reach.nodes)))
 
     def _instance(self, method: Function) -> Value:
         cls = method.owner
@@ -122,7 +147,7 @@ class Interpreter(Machine):
             return Instance(cls.external_base, cls)
         if cls not in self._instances:
             self._instances[cls] = Instance(cls.external_base, cls)  # stays if the constructor runs out of budget
-            self._follow(partial(self._construct, cls), FUNCTION_BUDGET, whole=False)
+            self._follow(partial(self._construct, cls))
             if isinstance(instance := self._instances[cls], Instance):
                 _forget_what_methods_change(self, instance)
         return self._instances[cls]
@@ -130,16 +155,16 @@ class Interpreter(Machine):
     def _construct(self, cls: Class) -> None:
         self._instances[cls] = calls.instantiate(self, cls, Arguments(open=True))
 
-    def _follow(self, action: Callable[[], object], budget: int, whole: bool) -> Trace:
-        trace = Trace()
+    def _follow(self, action: Callable[[], object], budget: int | None = None) -> Trace:
+        trace, budget = Trace(), budget or (SURVEY_BUDGET if self.surveying else BUDGET)
         top = Frame(self.scopes[self.module.path])
         with self.setting(trace=trace, budget=budget, frame=top, guards=NO_GUARDS, site=None, grad_enabled=True):
             try:
                 action()
-            except (OutOfBudget, RecursionError):
+            except OutOfBudget as spent:
+                self.trace.gaps.append(spent.gap)
+            except RecursionError:
                 self.gap("budget")
-            if not whole:
-                self.gap("caller")
         return trace
 
 

@@ -135,8 +135,11 @@ def _match(machine: Machine, node: ast.Match, first: int = 0) -> bool:
 
 def _delete(machine: Machine, node: ast.Delete) -> None:
     for target in node.targets:
-        if isinstance(target, ast.Subscript) and isinstance(owner := machine.evaluate(target.value), Seq):
-            containers.remove(machine, owner, everything=containers.is_whole_slice(target.slice))
+        if isinstance(target, ast.Subscript):
+            if isinstance(owner := machine.evaluate(target.value), Seq):
+                containers.remove(machine, owner, everything=containers.is_whole_slice(target.slice))
+            else:
+                operators.store_in_unknown(machine, owner, NONE)
 
 
 def _import(machine: Machine, node: ast.Import) -> None:

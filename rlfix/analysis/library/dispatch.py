@@ -14,15 +14,15 @@ from rlfix.analysis.library import (
     tensors,
     torch_functions,
     training,
+    unfollowed,
 )
 from rlfix.analysis.library.operations import FACTORIES, OPERATIONS, TYPED_CONSTRUCTORS
-from rlfix.analysis.library.python import BUILTINS, PARTIAL, TENSOR_TYPES, call_partial
+from rlfix.analysis.library.python import BUILTINS, PARTIAL, TENSOR_TYPES, call_partial, looked_up
 from rlfix.analysis.values import (
     NONE,
     NUMBER,
     OTHER,
     TEXT,
-    UNKNOWN,
     Bound,
     Const,
     Device,
@@ -52,6 +52,11 @@ _WITHOUT_TENSORS = {"math", "random", "time", "datetime", "os", "sys", "json", "
 _WITHOUT_TENSORS |= {"matplotlib", "pathlib", "statistics", "scipy", "pandas", "cv2", "tensorboardX", "open"}
 _PARAMETER_ATTRIBUTES = {"weight", "bias", "weight_ih", "weight_hh", "bias_ih", "bias_hh", "weight_ih_l0"}
 _PARAMETER_ATTRIBUTES |= {"weight_hh_l0", "bias_ih_l0", "bias_hh_l0"}
+# Whether a tensor's, a module's or a dict's, these change nothing and keep nothing. A buffer has an `add` too.
+_ONLY_READING = {*OPERATIONS, "size", "dim", "max", "min", "topk", "split", "chunk", "keys", "values", "items"} - {
+    "add"
+}
+_ONLY_READING |= {"get", "train", "eval", "state_dict", "modules", "children", "format", "__getitem__"}
 
 
 def external(name: str) -> External:
@@ -96,6 +101,8 @@ def attribute(machine: Machine, owner: Value, name: str) -> Value:
         return Bound(owner, name) if name.startswith("parse_") else OTHER
     if name in _PARAMETER_ATTRIBUTES and "torch" in machine.frame.scope.module.text:
         return machine.opaque([owner], "tensor")
+    if isinstance(owner, Instance) and name == "__dict__":
+        return looked_up(machine, [owner])
     if isinstance(owner, Instance):
         return Bound(owner, name)
     return tensors.attribute(machine, owner if isinstance(owner, Node) else machine.opaque([owner]), name)
@@ -112,7 +119,7 @@ def call(machine: Machine, callee: Value, arguments: Arguments) -> Value:
         return call_partial(machine, callee, arguments)
     if isinstance(callee, Plain):
         return _foreign(machine, arguments)
-    return _unfollowed(machine, callee, arguments)
+    return unfollowed.call(machine, [callee], arguments)
 
 
 def _foreign(machine: Machine, arguments: Arguments) -> Value:
@@ -120,17 +127,6 @@ def _foreign(machine: Machine, arguments: Arguments) -> Value:
     gets_graph = any(node.graph is not False for value in arguments.all for node in nodes_in(value))
     gets_object = any(isinstance(value, Instance) for value in arguments.all)
     return machine.opaque(arguments.all) if gets_graph or gets_object else OTHER
-
-
-def _unfollowed(machine: Machine, callee: Value, arguments: Arguments) -> Value:
-    result = machine.opaque([callee, *arguments.all])
-    if result.inputs:
-        machine.gap("call", [callee, *arguments.all])
-    if (target := arguments.named.get("target")) is not None:  # a thread or a process
-        given = arguments.named.get("args", exactly("tuple", ()))
-        known = isinstance(given, Seq) and "kwargs" not in arguments.named
-        machine.call(target, Arguments(list(given.items) if isinstance(given, Seq) else [], open=not known))
-    return result
 
 
 def _method(machine: Machine, receiver: Value, name: str, arguments: Arguments) -> Value:
@@ -142,7 +138,7 @@ def _method(machine: Machine, receiver: Value, name: str, arguments: Arguments) 
         return _node_method(machine, receiver, name, arguments)
     if isinstance(receiver, Instance):
         return _object_method(machine, receiver, name, arguments)
-    return _unfollowed(machine, receiver, arguments)
+    return unfollowed.method(machine, receiver, name, arguments)
 
 
 def _node_method(machine: Machine, receiver: Node, name: str, arguments: Arguments) -> Value:
@@ -159,8 +155,10 @@ def _node_method(machine: Machine, receiver: Node, name: str, arguments: Argumen
     if name in ("log_prob", "entropy", "rsample"):
         return machine.opaque([receiver, *arguments.all], "tensor")
     result = tensors.method(machine, receiver, name, arguments)
-    if isinstance(result, Node) and result.op == "unknown" and arguments.all:
-        return _unfollowed(machine, receiver, arguments)
+    if isinstance(result, Node) and result.op == "unknown":
+        if name in _ONLY_READING:
+            return result
+        return unfollowed.method(machine, receiver, name, arguments)
     return result
 
 
@@ -175,7 +173,7 @@ def _object_method(machine: Machine, receiver: Instance, name: str, arguments: A
         return training.scaler_method(machine, name, arguments)
     if receiver.kind == "argparse":
         return receiver if name == "parse_args" else OTHER
-    return _unfollowed(machine, receiver, arguments)
+    return unfollowed.method(machine, receiver, name, arguments)
 
 
 def _function(machine: Machine, name: str, arguments: Arguments) -> Value:
@@ -185,10 +183,12 @@ def _function(machine: Machine, name: str, arguments: Arguments) -> Value:
     if name == VARIABLE:
         return constructors.variable(machine, arguments)
     if package == "torch":
-        return torch_functions.call(machine, name, arguments) or _unfollowed(machine, UNKNOWN, arguments)
+        return torch_functions.call(machine, name, arguments) or unfollowed.function(machine, name, arguments)
     if package == "numpy":
         return arrays.function(machine, rest, arguments)
     if package == "math":
         inputs = [node for value in arguments.all for node in nodes_in(value)]
         return machine.node(name, inputs, kind="number", shape=()) if inputs else NUMBER
-    return _foreign(machine, arguments) if package in _WITHOUT_TENSORS else _unfollowed(machine, UNKNOWN, arguments)
+    return (
+        _foreign(machine, arguments) if package in _WITHOUT_TENSORS else unfollowed.function(machine, name, arguments)
+    )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from rlfix.analysis.interpreter.exposure import expose
 from rlfix.analysis.interpreter.machine import Arguments, Machine
 from rlfix.analysis.library import containers, placement, tensors
 from rlfix.analysis.library.operations import CASTS
@@ -101,7 +102,11 @@ def method(machine: Machine, module: Instance, name: str, arguments: Arguments) 
     elif isinstance(held := module.slots.get(ITEMS), Seq | Table):
         return machine.call(Bound(held, name), arguments)
     elif name not in ("load_state_dict", "flatten_parameters", "reset_parameters"):
-        return UNKNOWN if name == "state_dict" else machine.opaque([module, *arguments.all])
+        if name == "state_dict":
+            return UNKNOWN
+        if name.startswith("register_"):  # a hook is called by code that is not followed
+            expose(machine, "call", arguments.all, changes=False)
+        return machine.opaque([module, *arguments.all])
     return NONE
 
 

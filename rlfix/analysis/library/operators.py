@@ -7,6 +7,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+from rlfix.analysis.interpreter.exposure import expose
 from rlfix.analysis.interpreter.joining import join, samples
 from rlfix.analysis.interpreter.machine import Arguments, Machine
 from rlfix.analysis.library import containers, shapes, tensors
@@ -14,6 +15,7 @@ from rlfix.analysis.library.operations import Operation
 from rlfix.analysis.values import (
     ANY_KEY,
     ITEMS,
+    LOOKED_UP,
     NONE,
     NUMBER,
     OTHER,
@@ -189,3 +191,12 @@ def set_item(machine: Machine, owner: Value, index: Value, value: Value) -> None
         tensors.write(machine, "setitem_", owner, [value])
     elif isinstance(owner, Node) and owner.kind == "array":
         owner.successor = machine.node("setitem_", [owner, *nodes_in(value)], kind="array", shape=owner.shape)
+    elif not isinstance(owner, Node) or owner.kind == "unknown":
+        store_in_unknown(machine, owner, value)
+
+
+def store_in_unknown(machine: Machine, owner: Value, value: Value) -> None:
+    """Whoever holds the owner now has the value, in place of whatever the owner kept there."""
+    expose(machine, "call", [value], changes=False)
+    if isinstance(owner, Node) and owner.objects:
+        expose(machine, "name" if owner.callee == LOOKED_UP else "call", [owner])

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from rlfix.analysis.interpreter.exposure import forget_devices, reach_of
 from rlfix.analysis.interpreter.joining import agreed
 from rlfix.analysis.interpreter.machine import Arguments, Machine
 from rlfix.analysis.library.operations import CASTS, FLOATS, JOINS, TYPED_CONSTRUCTORS
 from rlfix.analysis.trace import Refusal
-from rlfix.analysis.values import NONE, TEXT, Const, Device, External, Node, Place, Value, options
+from rlfix.analysis.values import LOOKED_UP, NONE, TEXT, Const, Device, External, Node, Place, Value, options
 
 MIXED_DEVICES = "RuntimeError: Expected all tensors to be on the same device"
 _DTYPES = {**CASTS, **{name: name for name in (*CASTS.values(), "bfloat16")}}
@@ -57,6 +58,11 @@ def common_device(machine: Machine, op: str, operands: Sequence[Node]) -> Place:
     is_scalar_index = op == "getitem" and all(node.shape in ((), None) for node in operands[1:])
     if not is_scalar_index and strays(op, operands):
         machine.emit(Refusal(site=machine.site, op=op, operands=tuple(operands), error=MIXED_DEVICES))
+        pending = list(operands)
+        for node in pending:
+            if node not in machine.refused:
+                machine.refused.add(node)
+                pending += (source for source in node.inputs if source.device == "cpu")
     if op == "getitem":
         return operands[0].device
     places = {node.device for node in operands if node.kind in ("tensor", "unknown")}
@@ -85,10 +91,14 @@ def convert(machine: Machine, tensor: Node, name: str, arguments: Arguments) -> 
     device = destination(machine, name, arguments, tensor.device)
     if device and dtype and (device, dtype) == (tensor.device, tensor.dtype):
         return tensor
+    if name in ("to", "cuda", "cpu") and tensor.objects:  # it may be a module, which is moved in place
+        held = reach_of([tensor], with_methods=tensor.callee == LOOKED_UP).held
+        forget_devices(machine, (node for node in held if node.device != device))
     return machine.node(
         name,
         [tensor],
         kind="tensor" if name in ("cpu", "long", "type_as") else tensor.kind,  # a module has the others too
+        objects=tensor.objects if name not in ("cpu", "long", "type_as") else (),
         graph=machine.flows([tensor]) if dtype is None or dtype in FLOATS else False,
         shape=tensor.shape,
         dtype=dtype,

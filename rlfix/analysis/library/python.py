@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from rlfix.analysis.interpreter.exposure import expose
 from rlfix.analysis.interpreter.joining import join
 from rlfix.analysis.interpreter.machine import Arguments, Machine
 from rlfix.analysis.library import containers, operators, tensors
 from rlfix.analysis.values import (
     ANY_KEY,
     DEFAULT_FACTORY,
+    LOOKED_UP,
     NONE,
     NUMBER,
     TEXT,
@@ -20,6 +22,7 @@ from rlfix.analysis.values import (
     External,
     Instance,
     Node,
+    Scope,
     Seq,
     Store,
     Table,
@@ -152,20 +155,45 @@ def _is_instance(value: Value, kind: Value) -> bool | None:
     return None
 
 
+def looked_up(machine: Machine, owners: list[Value]) -> Node:
+    """Some attribute of these, by a name that the source does not settle."""
+    found = machine.opaque(owners)
+    found.callee = LOOKED_UP
+    return found
+
+
 def _getattr(machine: Machine, arguments: Arguments) -> Value:
-    name = arguments.get(1)
-    if isinstance(name, Const) and isinstance(name.value, str) and len(arguments.positional) == 2:
-        return machine.attribute(arguments.first, name.value)
-    return machine.opaque(arguments.all)
+    owner, name = arguments.first, arguments.get(1)
+    if isinstance(name, Const) and isinstance(name.value, str):
+        is_set = isinstance(owner, Instance | Scope) and name.value in owner.slots
+        if is_set or len(arguments.positional) == 2:
+            return machine.attribute(owner, name.value)
+    return looked_up(machine, arguments.all)
 
 
 def _setattr(machine: Machine, arguments: Arguments) -> Value:
     owner, name = arguments.first, arguments.get(1)
-    if isinstance(owner, Instance) and isinstance(name, Const):
+    if isinstance(owner, Instance | Scope) and isinstance(name, Const):
         machine.put(owner, name.value, arguments.get(2) or UNKNOWN)
     else:
-        machine.gap("name")
+        expose(machine, "name", arguments.all)
     return NONE
+
+
+def _variables(machine: Machine, arguments: Arguments) -> Value:
+    """`vars(x)`; `globals()` and `locals()`."""
+    scopes = [machine.frame.scope]
+    while parent := scopes[-1].parent:
+        scopes.append(parent)
+    return looked_up(machine, arguments.all or [*scopes])
+
+
+def _import_module(machine: Machine, arguments: Arguments) -> Value:
+    name = arguments.first
+    if isinstance(name, Const) and isinstance(name.value, str) and name.value[:1].isidentifier():
+        return machine.load(name.value)
+    machine.gap("name", [])
+    return looked_up(machine, [])
 
 
 def _dict(machine: Machine, arguments: Arguments) -> Value:
@@ -283,6 +311,9 @@ BUILTINS: dict[str, Builtin] = {
     "isinstance": _isinstance,
     "getattr": _getattr,
     "setattr": _setattr,
+    **dict.fromkeys(("vars", "globals", "locals"), _variables),
+    "eval": lambda m, a: _variables(m, Arguments()),
+    "importlib.import_module": _import_module,
     **dict.fromkeys(("dict", "collections.OrderedDict"), _dict),
     "collections.defaultdict": _defaultdict,
     "collections.namedtuple": _namedtuple,

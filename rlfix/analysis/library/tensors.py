@@ -39,6 +39,7 @@ from rlfix.analysis.values import (
 )
 
 _WRITES = {*FILLS, *(f"{name}_" for name in (*OPERATIONS, "addcmul", "addcdiv", "index_fill", "index_add"))}
+SETTABLE = ("requires_grad", "grad", "_grad", "data", "volatile")
 _PARTS = 8  # the most results of `chunk` that are told apart
 _QUERIES = {"dim", "numel", "nelement", "ndimension", "is_contiguous", "data_ptr", "is_floating_point", "get_device"}
 # No other common object has these, so whatever is asked for one is a tensor.

@@ -6,7 +6,7 @@ import pytest
 import torch
 from support.editing import repaired
 
-from rlfix.repair.analysing import GROUP_FILES
+from rlfix.repair.analysing import WORTH_WORKERS
 from rlfix.repair.rule import Kind
 
 PRELUDE = """\
@@ -209,7 +209,7 @@ def test_a_second_pass_over_a_large_tree_changes_nothing(tmp_path):
         rows = x.data
         rows[1].fill_(0)
     """
-    others = {f"other{number}.py": "" for number in range(GROUP_FILES)}
+    others = {f"other{number}.py": "" for number in range(WORTH_WORKERS)}
     once = repaired(program(body), tmp_path, others=others, rules=["legacy"]).text
     assert "Variable" not in once
     assert repaired(once, tmp_path, rules=["legacy"]).text == once

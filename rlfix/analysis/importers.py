@@ -1,0 +1,100 @@
+"""Who imports whom, in the whole project. It is read from the text, which spares parsing every file."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from pathlib import Path
+
+Find = Callable[[Path, str, int], Path | None]
+
+_IMPORT = re.compile(
+    r"(?:^|[;:])[ \t]*(?:from[ \t]+(\.*)[ \t]*([\w.]*)[ \t]+)?import[ \t]*(\([^)]*\)|(?:[^\n;#\\]|\\\r?\n)*)", re.M
+)
+_IMPORTED = re.compile(r"(?:^|[(,])[\s\\]*([\w.]+)")
+_BY_NAME = re.compile(
+    r"\b(?:import_module|__import__|spec_from_file_location|run_module)\(\s*(?:['\"](\w[\w.]*)['\"]\s*\))?"
+)
+_TENSORS = re.compile(r"torch|autograd|Variable|backward\(|\.cuda\(|\.numpy\(")
+
+
+class Importers:
+    """Holds paths only, so that it can be sent to a worker."""
+
+    def __init__(self, texts: Mapping[Path, str], find: Find) -> None:
+        self.paths = list(texts)
+        self._imports = {path: set(_imports(path, text, find)) & texts.keys() for path, text in texts.items()}
+        self._importers: dict[Path, set[Path]] = {path: set() for path in texts}
+        for path, imported in self._imports.items():
+            for other in imported:
+                self._importers[other].add(path)
+        self.by_computed_name = {path for path, text in texts.items() if _imports_by_computed_name(text)}
+        self._with_tensors = _closure((x for x, text in texts.items() if _TENSORS.search(text)), self._importers)
+        self._above: dict[Path, frozenset[Path]] = {}
+        self._roots: dict[Path, frozenset[Path]] = {}
+
+    def __contains__(self, path: Path) -> bool:
+        return path in self._imports
+
+    def has_tensors(self, path: Path) -> bool:
+        """Whether the file, or anything that it imports, may handle a tensor."""
+        return path in self._with_tensors
+
+    def above(self, path: Path) -> frozenset[Path]:
+        """The file, and those that import it, however indirectly."""
+        if path not in self._above:
+            self._above[path] = frozenset(_closure([path], self._importers))
+        return self._above[path]
+
+    def below(self, paths: Iterable[Path]) -> set[Path]:
+        return _closure(paths, self._imports)
+
+    def roots(self, path: Path) -> frozenset[Path]:
+        """The files that a program which uses this one starts from: none imports them, unless in a cycle."""
+        if path not in self._roots:
+            self._roots[path] = frozenset(filter(self._is_root, self.above(path)))
+        return self._roots[path]
+
+    def _is_root(self, path: Path) -> bool:
+        return all(path in self.above(other) for other in self.above(path))
+
+    def units(self, paths: Iterable[Path]) -> list[tuple[Path, ...]]:
+        """The files that are judged together with these: those that serve just the same programs."""
+        found = dict.fromkeys(map(self.roots, paths))
+        return [tuple(sorted(x for x in self.below([min(roots)]) if self.roots(x) == roots)) for roots in found]
+
+    def callers_first(self, paths: Iterable[Path]) -> list[Path]:
+        return sorted(paths, key=lambda path: (len(self.above(path)), path))
+
+
+def _closure(paths: Iterable[Path], edges: Mapping[Path, set[Path]]) -> set[Path]:
+    found = set(paths)
+    pending = list(found)
+    while pending:
+        new = edges[pending.pop()] - found
+        found |= new
+        pending += new
+    return found
+
+
+def _imports_by_computed_name(text: str) -> bool:
+    return ("import_" in text or "_module" in text or "spec_from" in text) and "" in _BY_NAME.findall(text)
+
+
+def _imports(importer: Path, text: str, find: Find) -> Iterator[Path]:
+    for name, level in set(_names(text)):
+        if (path := find(importer, name, level)) and path != importer:
+            yield path
+
+
+def _names(text: str) -> Iterator[tuple[str, int]]:
+    """Text that only looks like an import counts too, which does no harm."""
+    for dots, package, listed in _IMPORT.findall(text):
+        names = _IMPORTED.findall(re.sub(r"#.*", "", listed))
+        if dots or package:
+            yield package, len(dots)
+            yield from ((f"{package}.{name}".lstrip("."), len(dots)) for name in names)
+        else:
+            yield from ((name.rsplit(".", up)[0], 0) for name in names for up in range(name.count(".") + 1))
+    if "import_" in text:
+        yield from ((name, 0) for name in _BY_NAME.findall(text) if name)

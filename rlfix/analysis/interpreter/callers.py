@@ -1,0 +1,80 @@
+"""What can be said of the callers of a function that no followed code calls."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+from rlfix.analysis.interpreter.exposure import reach_of
+from rlfix.analysis.module import Module
+from rlfix.analysis.project import Project
+from rlfix.analysis.values import Deferred, Either, Function, Instance, Node, Seq, Table, Value
+
+_DATA = (Node, Seq, Table, Instance, Either)
+
+
+def callers_first(functions: Sequence[Function]) -> list[Function]:
+    """A helper is best followed from the function that calls it, with the arguments that it is really given."""
+    named: dict[str, list[Function]] = {}
+    for function in functions:
+        named.setdefault(_called_as(function), []).append(function)
+    finished: list[Function] = []
+    seen: set[Function] = set()
+    for start in reversed(functions):
+        pending = [(start, False)]
+        while pending:
+            function, is_done = pending.pop()
+            if is_done:
+                finished.append(function)
+            elif function not in seen:
+                seen.add(function)
+                words = sorted(function.scope.module.words(function.node) & named.keys())
+                pending += [(function, True), *((callee, False) for word in words for callee in named[word])]
+    return finished[::-1]
+
+
+def _called_as(function: Function) -> str:
+    its_class = function.owner.node if function.owner else None
+    return its_class.name if its_class and function.name == "__init__" else function.name
+
+
+def may_be_loaded_by_name(project: Project, module: Module) -> bool:
+    """Whether a file that it does not import itself imports by a computed name, and no file imports it plainly."""
+    importers = project.importers([module.path])
+    if not importers.by_computed_name or len(importers.above(module.path)) > 1:
+        return False
+    return not importers.by_computed_name <= importers.below([module.path])
+
+
+def shared_with_callers(project: Project, function: Function) -> Iterator[Value]:
+    """The outer variables that a caller can get at: through another function of the file, or from another file."""
+    scope = function.scope
+    while scope.parent:  # the function that made this one has gone on with these
+        yield from (value for value in scope.slots.values() if isinstance(value, _DATA))
+        scope = scope.parent
+    for name, value in scope.slots.items():
+        held = Deferred.so_far(value)
+        holds_tensors = isinstance(held, _DATA) and reach_of([held]).nodes
+        if holds_tensors and (held is not value or _is_named_elsewhere(project, function, str(name))):
+            yield held
+
+
+def _is_named_elsewhere(project: Project, function: Function, name: str) -> bool:
+    module = function.scope.module
+    others = project.kept((_other_ways_in, function.node), partial(_other_ways_in, function))
+    if any(name in module.words(node) and name in module.free_names(node)[0] for node in others):
+        return True
+    importers = project.importers([module.path])
+    files = (importers.above(module.path) | importers.by_computed_name) - {module.path}
+    return any(name in other.words(other.tree) for other in filter(None, map(project.readable, files)))
+
+
+def _other_ways_in(function: Function) -> list[ast.AST]:
+    """The file's functions and classes, but for those that this one names, however indirectly: its helpers."""
+    module = function.scope.module
+    named = {node.name: node for node in module.tree.body if isinstance(node, ast.FunctionDef | ast.ClassDef)}
+    found: list[ast.AST] = [function.node]
+    for node in found:
+        found += [named.pop(word) for word in module.words(node) & named.keys()]
+    return list(named.values())

@@ -1,0 +1,48 @@
+"""Calls that are not followed, and what each may do to what it is given."""
+
+from __future__ import annotations
+
+import sys
+
+from rlfix.analysis.interpreter.exposure import expose
+from rlfix.analysis.interpreter.machine import Arguments, Machine
+from rlfix.analysis.values import LOOKED_UP, Node, Seq, Value, exactly
+
+# These only show or save what they are given.
+_LOGGING_PACKAGES = {"wandb", "mlflow", "comet_ml", "neptune", "tensorboard", "tensorboard_logger", "visdom", "loguru"}
+_LOGGING_PACKAGES |= {"torchsummary", "torchinfo", "torchviz", "seaborn", "rich", "tqdm", "pprint", "warnings", "absl"}
+_LOGGING_PACKAGES |= {"pickle", "joblib", "csv", "yaml", "imageio", "tabulate", "type", "dir"}
+_LOGGING_METHODS = {"debug", "info", "warning", "error", "write", "writerow", "set_description", "set_postfix"}
+_LOGGING_METHODS |= {"add_scalar", "add_scalars", "add_histogram", "add_image", "add_images", "add_graph", "add_text"}
+_LOGGING_METHODS |= {"log_metric", "log_metrics", "log_dict", "plot"}
+# These may hand on what they are given, and neither move nor empty it.
+_LEAVING_ALONE = {"torch", "torchvision", "einops", "sklearn", *sys.stdlib_module_names}
+_LEAVING_ALONE -= {"operator", "heapq", "functools", "concurrent", "multiprocessing", "threading"}
+
+
+def function(machine: Machine, name: str, arguments: Arguments) -> Node:
+    """A function or class from outside the project."""
+    package = name.partition(".")[0]
+    if package in _LOGGING_PACKAGES or name.startswith("torch.utils.tensorboard"):
+        return machine.opaque(arguments.all, with_objects=False)
+    return call(machine, [], arguments, changes=package not in _LEAVING_ALONE)
+
+
+def method(machine: Machine, receiver: Value, name: str, arguments: Arguments) -> Node:
+    if name in _LOGGING_METHODS:
+        return machine.opaque([receiver, *arguments.all], with_objects=False)
+    return call(machine, [receiver], arguments, changes=name != "__init__")
+
+
+def call(machine: Machine, callee: list[Value], arguments: Arguments, changes: bool = True) -> Node:
+    given = [*callee, *arguments.all]
+    result = machine.opaque(given)
+    if (target := arguments.named.get("target")) is not None:  # a thread or a process
+        passed = arguments.named.get("args", exactly("tuple", ()))
+        known = isinstance(passed, Seq) and "kwargs" not in arguments.named
+        expose(machine, "call", given, changes=False)
+        machine.call(target, Arguments(list(passed.items) if isinstance(passed, Seq) else [], open=not known))
+    else:
+        is_looked_up = any(isinstance(value, Node) and value.callee == LOOKED_UP for value in callee)
+        expose(machine, "name" if is_looked_up else "call", given, changes)
+    return result
