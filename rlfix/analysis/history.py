@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import ast
+from collections.abc import Container, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
 from rlfix.analysis import roles
+from rlfix.analysis.calls import method_call
 from rlfix.analysis.gradients import (
     NOTHING,
     Parameters,
@@ -17,6 +19,7 @@ from rlfix.analysis.gradients import (
     value_inputs,
 )
 from rlfix.analysis.library.operations import LAYER_OPERATIONS, LOSSES, OPERATIONS
+from rlfix.analysis.module import is_a
 from rlfix.analysis.trace import Backward
 from rlfix.analysis.values import Node
 
@@ -40,11 +43,45 @@ class Cut:
         return self.nodes[0].op.startswith("numpy") and not self.nodes[0].muted
 
     @property
+    def is_explicit(self) -> bool:
+        """Whether it is spelled in a way that has no other use than to drop a graph."""
+        first = self.nodes[0]
+        is_data = is_a(first.site, ast.Attribute) and first.site.node.attr == "data"
+        return first.muted or is_data or method_call(first.site, "detach", "detach_") is not None
+
+    @property
     def feeds_a_learning_layer(self) -> bool:
         """As the features of an encoder do that is frozen on purpose."""
-        is_explicit = all(node.muted or node.op == "detach" for node in self.nodes)
-        layers = (node for node in self.route if node.op == "linear" or node.op in LAYER_OPERATIONS)
-        return is_explicit and any(node.graph for node in layers)
+        return any(node.graph for node in self.route if node.op == "linear" or node.op in LAYER_OPERATIONS)
+
+    @property
+    def is_only_added(self) -> bool:
+        """Whether it bears on the gradient of nothing that may have a graph, and so has no effect at all."""
+        live = (x for x in self.route if any(y.graph is not False and y not in self.route for y in value_inputs(x)))
+        return all(map(self.only_adds, self.above(node for node in live if node not in self.nodes)))
+
+    @property
+    def is_a_finished_term(self) -> bool:
+        """Whether it has become one number by the time that it meets anything with a graph."""
+        live = (node for node in self.route if node.graph is not False)
+        arrivals = [x for node in live for x in node.inputs if x in self.route and x.graph is False]
+        return all(source.shape == () and not roles.is_likelihood(source) for source in arrivals)
+
+    def above(self, nodes: Iterable[Node]) -> dict[Node, list[Node]]:
+        """The nodes, and the rest of the route from there."""
+        return upstream(nodes, lambda node: self._users.get(node, ()))
+
+    @cached_property
+    def _users(self) -> dict[Node, list[Node]]:
+        return upstream(self.route, lambda node: [source for source in node.inputs if source in self.route])
+
+    def mixes(self, node: Node, others: Container[Node]) -> bool:
+        """Whether, from `node` on, these values and the others bear on each other's gradients."""
+        for user in self.above([node]):
+            factors = [source for source in user.inputs if source in self.route or source in others]
+            if not self.only_adds(user) or (user.op in ("mul", "div") and len(factors) > 1):
+                return True
+        return False
 
     def only_adds(self, node: Node) -> bool:
         """Whether the node passes the cut value on without letting it bear on another's gradient."""
@@ -68,6 +105,10 @@ def _is_parameter(node: Node) -> bool:
 
 def _reaches_a_parameter(node: Node) -> bool:
     return bool(node.graph) and any(map(_is_parameter, upstream([node], gradient_inputs)))
+
+
+def _comes_from_a_parameter(node: Node) -> bool:
+    return any(map(_is_parameter, upstream([node], value_inputs)))
 
 
 class History:
@@ -143,7 +184,7 @@ class History:
         route = frozenset(upstream(roots, above.__getitem__))
         return Cut(tuple(nodes), route, NOTHING.union(*nodes.values()), tuple(weights)) if roots else None
 
-    def is_target(self, cut: Cut, others: list[Cut]) -> bool:
+    def is_target(self, cut: Cut) -> bool:
         """Whether the cut value is what a prediction is drawn towards, or an old policy's likelihood."""
         for node in sorted(cut.route, key=lambda node: node.time):
             if roles.is_ratio(node) and node.inputs[0] not in cut.route:
@@ -153,9 +194,14 @@ class History:
                 continue
             mine, other = sides if sides[0] in cut.route else sides[::-1]
             is_live = _reaches_a_parameter(other)
-            if not is_live and not any(other in rival.route for rival in others):
+            if not is_live and not _comes_from_a_parameter(other):
                 continue
             if roles.is_bootstrapped(mine) != roles.is_bootstrapped(other):
                 return roles.is_bootstrapped(mine)
             return is_live or (node.op in LOSSES and mine is sides[1])
         return False
+
+    def is_prediction(self, cut: Cut) -> bool:
+        """Whether a loss draws the cut value towards plain data."""
+        compared = (roles.comparison(node, self.smooth[node]) or () for node in cut.route)
+        return any(not _comes_from_a_parameter(side) for sides in compared for side in sides)

@@ -45,21 +45,20 @@ def doubtful_terms(facts: Facts) -> list[tuple[Backward, Cut]]:
         for backward in one_per_place(training.suspects):
             history = History(backward)
             cuts = history.possible_cuts(training.owned(backward) or history.leaves)
-            found += [(backward, cut) for cut in cuts if cut.is_refused and _is_only_added(cut)]
+            found += [(backward, cut) for cut in cuts if cut.is_refused and cut.is_only_added]
     return found
-
-
-def _is_only_added(cut: Cut) -> bool:
-    """Whether it bears on the gradient of nothing that may have a graph."""
-    return all(cut.only_adds(node) for node in cut.route if node.graph is not False)
 
 
 def _lost(training: Training, backward: Backward) -> Iterator[Cut]:
     history, owned = History(backward), training.owned(backward)
     cuts = history.cuts(history.leaves & owned or history.leaves)
+    # In `surrogate - surrogate.detach() + value.detach()`, the constants are there to set the loss's value.
+    sources = (cut.nodes[0].inputs[0] for cut in cuts if _is_dead(cut))
+    sets_the_value = any(source.shape == () and source in training.graph(backward) for source in sources)
     for cut in cuts:
-        is_useless = cut.parameters & owned and (_is_dead(cut) or _reaches_no_step(training, history, cut))
-        if not history.is_target(cut, cuts) and (cut.is_refused or is_useless):
+        is_dead = _is_dead(cut) and not (sets_the_value and cut.is_explicit)
+        is_useless = cut.parameters & owned and (is_dead or _reaches_no_step(training, history, cut))
+        if not history.is_target(cut) and (cut.is_refused or is_useless):
             yield cut
 
 
@@ -85,12 +84,8 @@ def _is_behind(backward: Backward, cut: Cut, parameters: Parameters) -> bool:
 
 
 def _is_dead(cut: Cut) -> bool:
-    """Whether it becomes a finished term, one number, before it meets anything that has a graph."""
-    live = [node for node in cut.route if node.graph]
-    arrivals = [source for node in live for source in node.inputs if source in cut.route and not source.graph]
-    is_explicit = cut.nodes[0].muted or cut.nodes[0].op in roles.DETACHES
-    is_finished = all(source.shape == () and not roles.is_likelihood(source) for source in arrivals)
-    return bool(live) and all(map(cut.only_adds, live)) and (is_finished or not is_explicit)
+    is_in_a_live_loss = any(node.graph for node in cut.route)
+    return is_in_a_live_loss and cut.is_only_added and (cut.is_a_finished_term or not cut.is_explicit)
 
 
 def idle_leaves(facts: Facts) -> Iterator[tuple[Backward, Node]]:

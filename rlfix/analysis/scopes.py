@@ -81,6 +81,26 @@ def preceding(site: AnySite) -> Iterator[Site[ast.stmt]]:
         statement = statement.parent
 
 
+def definition(site: AnySite) -> AnySite:
+    """What a variable was last assigned on the way here, within its function; any other expression is itself."""
+    name = variable(site.node)
+    last = next((statement for statement in preceding(site) if name in writes(statement)), None) if name else None
+    is_plain = is_a(last, ast.Assign) and any(variable(target) == name for target in last.node.targets)
+    return definition(last.at(last.node.value)) if is_a(last, ast.Assign) and is_plain else site
+
+
+def spelled_out(site: AnySite) -> list[AnySite]:
+    """All the parts of an expression, and of the definitions of its variables."""
+    parts = dict.fromkeys(site.walk())
+    pending = list(parts)
+    for part in pending:
+        if isinstance(getattr(part.node, "ctx", None), ast.Load) and variable(part.node):
+            new = [inner for inner in definition(part).walk() if inner not in parts]
+            parts.update(dict.fromkeys(new))
+            pending += new
+    return pending
+
+
 def parameters_of(scope: AnySite) -> list[str]:
     if not isinstance(scope.node, FUNCTIONS):
         return []

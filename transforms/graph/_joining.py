@@ -36,8 +36,12 @@ def rank_to_match(item: Shape, count: int | None, other: Shape) -> int | None:
         return None
     if other == ():
         return len(item) + 1
-    if count is not None and other[0] not in (None, count, 1) and other[0] != element_count((count, *item[:1])):
-        return None
-    if element_count(item) == 1 and element_count(other[1:]) == 1:
-        return len(other)
-    return len(other) if len(other) in (len(item), len(item) + 1) and other[-1:] == item[-1:] else None
+    if element_count(item) == 1:
+        pairs_off = count is None or other[0] in (None, count, 1)
+        if pairs_off and element_count(other[1:]) == 1:
+            return len(other)
+    if len(other) == len(item) + 1 and other[1:] == item and other[0] in (count, 1 if count else other[0], None):
+        # Where the list is as long as an item, it could as well be the second axis.
+        return None if other[0] in item and other[0] != 1 else len(other)
+    is_in_rows = bool(item) and len(other) == len(item) and other[1:] == item[1:]
+    return len(other) if is_in_rows and (item[0] == 1 or other[0] == element_count((count, item[0]))) else None

@@ -57,8 +57,6 @@ def _undo(facts: Facts, cut: Cut, node: Node) -> list[Change]:
     if node.op == "requires_grad_" and not method_call(site, "requires_grad_"):
         return [Delete(flag)] if (flag := flag_of(node)) else []
     changes = _transform(facts, cut, node, site) if site else []
-    if changes and site and any(other.path not in {x.path for x in cut.route} for other in _made_at(facts, site)):
-        raise Obstacle(f"{quoted(site)} also serves other values, which may be meant as constants.")
     is_shared = node.op in _ALSO_FOR_TENSORS or (
         is_a(site, ast.Call) and method_call(site, *_SHARED_METHODS) and not facts.callee(site)
     )
@@ -75,10 +73,6 @@ def flag_of(leaf: Node) -> AnySite | None:
     around = (seen.parent for source in leaf.inputs[:1] for seen in source.seen)
     flags = (x for x in around if is_a(x, ast.Attribute) and x.node.attr == "requires_grad")
     return next((flag.statement for flag in flags if isinstance(flag.node.ctx, ast.Store)), None)
-
-
-def _made_at(facts: Facts, site: AnySite) -> list[Node]:
-    return [value for value in facts.values(site) if isinstance(value, Node) and value.site is site]
 
 
 def _meets_array(cut: Cut, node: Node) -> bool:

@@ -3,8 +3,9 @@
 NumPy then tries to take the tensor, and cannot. Detaching the tensor would stop the error and the learning, so it is
 the array that is converted, to the tensor's type and device.
 
-Withheld where the result is a bootstrapped target, which should have no graph. Left alone, without a run, where the
-array may be a NumPy scalar, which works as it is.
+It is written where the tensor has no graph, or where the source shows that a loss trains through the result. Only
+advice, with both patches, where the result is a target or the weight of a policy gradient, or reaches no loss. Left
+alone, without a run, where the array may be a NumPy scalar, which works as it is.
 
 Example:
       import numpy as np
@@ -21,9 +22,8 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from rlfix.analysis.constants import trained_constants
+from rlfix.analysis import roles
 from rlfix.analysis.facts import Facts
-from rlfix.analysis.gradients import gradient_inputs, upstream
 from rlfix.analysis.library.operations import FLOATS
 from rlfix.analysis.lost_terms import NUMPY_ERRORS
 from rlfix.analysis.module import AnySite, Site
@@ -31,7 +31,7 @@ from rlfix.analysis.scopes import mentions
 from rlfix.analysis.values import Node
 from rlfix.analysis.wording import quoted
 from rlfix.repair import syntax
-from rlfix.repair.rule import Finding, Kind, Rewrite, Rule, advice
+from rlfix.repair.rule import Finding, Kind, Reading, Rewrite, Rule, advice
 
 _ERRORS = (*NUMPY_ERRORS, "'numpy.ndarray' and 'Tensor'", "Concatenation operation is not implemented for NumPy")
 _ARITHMETIC = (ast.Add, ast.Sub, ast.Mult, ast.Div, ast.Pow, ast.MatMult)
@@ -61,20 +61,31 @@ def _is_an_array(facts: Facts, operation: AnySite, operand: AnySite) -> bool:
 def _finding(facts: Facts, operation: Site[ast.BinOp], array: AnySite, other: AnySite, tensor: Node) -> Finding:
     why = "is on the GPU" if tensor.device == "gpu" else "has a graph"
     message = f"{quoted(array)} is a NumPy array, and {quoted(other)} {why}, so NumPy cannot take it."
-    if tensor.graph and _makes_a_target(facts.source, operation):
-        choice = "This looks like a bootstrapped target: detach the estimate, and make a tensor of the array."
-        return advice(array, message, choice, symptom=operation)
     alike = (name for name, use in mentions(other, ast.Load) if _is_like(facts.tensors(use), tensor))
-    if model := next(alike, None):
-        fix = Rewrite(array, lambda node: syntax.call(f"{model}.new_tensor", node))
-        return Finding(array, message, Kind.SAFE, [fix], operation)
-    return advice(array, message, "Make it a tensor of that type and device, with torch.as_tensor.", symptom=operation)
+    if (model := next(alike, None)) is None:
+        choice = "Make it a tensor of that type and device, with torch.as_tensor."
+        return advice(array, message, choice, symptom=operation)
+    fix = [Rewrite(array, lambda node: syntax.call(f"{model}.new_tensor", node))]
+    if not tensor.graph or _is_trained_through(facts.source, operation):
+        return Finding(array, message, Kind.SAFE, fix, operation)
+    readings = (
+        Reading("The result is a constant, as a target is.", [*fix, Rewrite(other, syntax.calling("detach"))]),
+        Reading("A loss is to train through the result.", fix),
+    )
+    return advice(array, message, *readings, symptom=operation)
 
 
-def _makes_a_target(facts: Facts, operation: AnySite) -> bool:
-    """There the graph is the fault, and converting the array would hide it."""
-    targets = [constant.edge[1] for constant in facts.once(trained_constants) if constant.role == "target"]
-    return any(node.site is operation for node in upstream(targets, gradient_inputs))
+def _is_trained_through(facts: Facts, operation: AnySite) -> bool:
+    """Whether the result reaches a loss, and never as a target or a weight: there the graph is the fault."""
+    graphs = [training.graph(backward) for training, backward in facts.losses()]
+    reaching = [(graph, graph.above(x for x in graph.inner if x.site is operation)) for graph in graphs]
+    for graph, above in reaching:
+        for node in above:
+            terms, sides = roles.coefficient(node), roles.comparison(node, graph.consumers[node])
+            is_a_target = sides and all(x.graph is not False for x in sides) and not set(sides).isdisjoint(above)
+            if is_a_target or (terms and terms[1] in above):
+                return False
+    return any(above for _, above in reaching)
 
 
 def _is_like(tensors: list[Node], tensor: Node) -> bool:

@@ -3,7 +3,8 @@
 Reductions and indexing once gave tensors of shape (1,), which `cat` could join. Now they give scalars, and
 `torch.stack` makes the same vector of them.
 
-A scalar that is written out beside vectors is given a dimension instead. Withheld for a list that mixes the two.
+A scalar that is written out beside vectors is given a dimension instead. Every way to join scalars gives that one
+vector. Only advice for a list that mixes the two, and where another axis than the first is asked for.
 
 Example:
       errors = [(net(state) - 1).pow(2).mean() for state in states]
@@ -42,6 +43,10 @@ def find(facts: Facts) -> Iterator[Finding]:
             continue
         if ranks - {0, None}:
             yield advice(call, f"{message} It holds others too.", "Give all items one shape, as with .view(-1).")
+            continue
+        axes = [call.at(axis) for axis in (*call.node.args[1:], *(x.value for x in call.node.keywords))]
+        if any(axis.text not in ("0", "-1") for axis in axes):
+            yield advice(call, f"{message} They have no such axis either.", "Give each item the axes that it needs.")
             continue
         torch, imports = syntax.torch_name(call)
         if isinstance(call.node.func, ast.Attribute):

@@ -4,9 +4,13 @@
 Then `backward` raises; or, where `requires_grad=True` hides the cut or another network still learns, nothing raises
 and the parameters never move. The cut is undone, in the shape and type that the program had.
 
-Only a cut that starves a stepped parameter of every gradient is touched: targets, advantages and logged values are
-meant to be constants. Withheld where the loss is computed in NumPy or under `no_grad`, or where either of two cuts
-could be the wrong one.
+It is undone only where the program contradicts it: the loss trains nothing; or a term that is only added to the loss is
+all that some stepped parameters have; or a constructor or `Variable` takes the graph from a prediction of plain data.
+A `detach`, `.data` or `no_grad` is the author's decision unless a whole step, or a whole policy gradient, is left with
+nothing. One that stands under a condition, or freezes a teacher, a prior or an encoder, gets a note at most.
+
+Only advice, with each patch, where either of two cuts could be the wrong one, and where the same cut also serves a
+target, another caller or NumPy. No patch is offered for a loss that is computed in NumPy or under `no_grad`.
 
 Example:
       errors = [(net(state)[0] - 1) ** 2 for state in states]
@@ -19,53 +23,81 @@ Example:
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
+from rlfix.analysis.calls import holders
 from rlfix.analysis.cuts import NO_GRAPH, Starvation, starvations
 from rlfix.analysis.facts import Facts
+from rlfix.analysis.gaps import Unreached, Unused
 from rlfix.analysis.history import Cut
 from rlfix.analysis.lost_terms import NUMPY_ERRORS, doubtful_terms, idle_leaves, lost_terms
 from rlfix.analysis.module import AnySite
+from rlfix.analysis.trace import Backward
 from rlfix.analysis.values import Node
 from rlfix.analysis.wording import line_of, quoted
-from rlfix.repair.rule import Finding, Kind, Rule, advice, safe_if
+from rlfix.repair import syntax
+from rlfix.repair.readings import as_advice
+from rlfix.repair.rule import Change, Finding, Kind, Licence, Reading, Rewrite, Rule, advice, safe_if
 
+from ._other_uses import other_use, target_within
 from ._undoing import Obstacle, flag_of, undoing
+
+_LICENCES: tuple[Licence, ...] = ("feeds",)
+_FROZEN = "If they are not meant to learn, leave them out of the optimizer."
 
 
 def find(facts: Facts) -> Iterator[Finding]:
     for starvation in facts.once(starvations):
-        loss = starvation.backward.site
-        if loss is None:
-            continue
-        if starvation.cuts:
-            yield from (_restore(facts, cut, loss, starves=True) for cut in starvation.cuts)
-        elif starvation.on_purpose and not starvation.rivals:
-            message = f"{_who(starvation.parameters, loss)} only make targets or fixed features, and get no gradient."
-            yield Finding(loss, message, Kind.NOTE)
-        else:
-            yield _undecided(starvation, loss)
+        if loss := starvation.backward.site:
+            for finding in _starving(facts, starvation, loss):
+                yield replace(finding, assumes=[*finding.assumes, Unreached(starvation.unreached)])
     for backward, cut in facts.once(lost_terms):
-        if loss := backward.site:
-            yield _restore(facts, cut, loss, starves=False) if cut.is_refused else _dead_term(cut, loss)
+        if (loss := backward.site) and cut.is_refused:
+            yield _restore(facts, backward, cut, loss, starves=False)
+        elif loss:
+            yield _dead_term(facts, cut, loss)
     explained = {node.path for _, cut in facts.source.once(lost_terms) for node in cut.route}
     for backward, leaf in idle_leaves(facts):
         if leaf.site and not explained.intersection(node.path for node in (leaf, *leaf.inputs)):
             yield _idle_term(flag_of(leaf) or leaf.site, backward.site)
     for backward, cut in facts.once(doubtful_terms):
-        if backward.site and (finding := _restore(facts, cut, backward.site, starves=False)).fix:
+        if backward.site and (finding := _restore(facts, backward, cut, backward.site, starves=False)).fix:
             yield replace(finding, kind=Kind.NEEDS_EVIDENCE)
 
 
-def _dead_term(cut: Cut, loss: AnySite) -> Finding:
+def _starving(facts: Facts, starvation: Starvation, loss: AnySite) -> list[Finding]:
+    if starvation.cuts:
+        return _all_or_none(_restore(facts, starvation.backward, cut, loss, starves=True) for cut in starvation.cuts)
+    if starvation.on_purpose:
+        message = f"{_who(starvation.parameters, loss)} get no gradient here, which is right if they are frozen."
+        return [Finding(loss, message, Kind.NOTE)]
+    return [_undecided(facts, starvation, loss)]
+
+
+def _all_or_none(findings: Iterable[Finding]) -> list[Finding]:
+    """Restoring some terms of a loss would stop its error, and train on a part of it."""
+    found = list(findings)
+    if all(finding.fix for finding in found):
+        return found
+    return [as_advice(finding, "Keep its graph.") if finding.fix else finding for finding in found]
+
+
+def _reading(facts: Facts, meaning: str, *cuts: Cut) -> Reading | str:
+    try:
+        return Reading(meaning, [change for cut in cuts for change in undoing(facts, cut)], _LICENCES)
+    except Obstacle:
+        return meaning
+
+
+def _dead_term(facts: Facts, cut: Cut, loss: AnySite) -> Finding:
     site = _site(cut, loss)
     message = (
         f"{quoted(site)} drops the graph of a term that is only added to the loss, "
         "so the term has no effect on training."
     )
     choices = (
-        "Keep its graph: no detach, .item(), NumPy or no_grad on its way.",
+        _reading(facts, "Keep its graph: no detach, .item(), NumPy or no_grad on its way.", cut),
         "If it is only to be logged, leave it out of the loss.",
     )
     is_beyond_a_run = any(node.kind != "tensor" for node in cut.route)
@@ -92,7 +124,7 @@ def _site(cut: Cut, loss: AnySite) -> AnySite:
     return next(in_a_block, path[0] if path else loss)
 
 
-def _undecided(starvation: Starvation, loss: AnySite) -> Finding:
+def _undecided(facts: Facts, starvation: Starvation, loss: AnySite) -> Finding:
     places = [_site(cut, loss) for cut in starvation.rivals]
     site = places[0] if places else loss
     if places:
@@ -100,13 +132,13 @@ def _undecided(starvation: Starvation, loss: AnySite) -> Finding:
             f"{_who(starvation.parameters, site)} reach the loss only through "
             f"{' and '.join(f'{quoted(p)} ({line_of(p, site)})' for p in places)}, without a graph."
         )
-        return advice(
-            site,
-            message,
-            "Keep the graph of what is to be trained; targets and weights stay constants.",
-            "If they are not meant to learn, leave them out of the optimizer.",
-            symptom=loss,
-        )
+        readings = [
+            _reading(facts, f"Train through {quoted(place)} ({line_of(place, site)}).", cut)
+            for place, cut in zip(places, starvation.rivals, strict=True)
+        ]
+        if len(places) > 1:
+            readings.append(_reading(facts, "Train through all of them.", *starvation.rivals))
+        return advice(site, message, *readings, _FROZEN, symptom=loss)
     if starvation.barrier and (site := starvation.barrier.site or loss):
         message = f"{quoted(site)} has no derivative, and the loss reaches the network only through it."
         choice = "Give the loss the scores themselves, or the log-probability of what was chosen."
@@ -115,12 +147,12 @@ def _undecided(starvation: Starvation, loss: AnySite) -> Finding:
     message = f"{who} get no gradient: this loss is not computed from them by differentiable torch operations."
     choices = (
         "Compute the loss from the network's output in torch, with no NumPy, argmax or sample between.",
-        "If they are not meant to learn, leave them out of the optimizer.",
+        _FROZEN,
     )
     return advice(loss, message, *choices)
 
 
-def _restore(facts: Facts, cut: Cut, loss: AnySite, starves: bool) -> Finding:
+def _restore(facts: Facts, backward: Backward, cut: Cut, loss: AnySite, starves: bool) -> Finding:
     site = _site(cut, loss)
     who = _who(cut.parameters, site)
     consequence = f"so {who[0].lower()}{who[1:]} {'never get a gradient' if starves else 'learn nothing from it'}"
@@ -135,7 +167,22 @@ def _restore(facts: Facts, cut: Cut, loss: AnySite, starves: bool) -> Finding:
         return advice(site, message, choice, symptom=loss)
     proven = facts.from_run or all(node.op != "unknown" for node in cut.route)
     message = f"{quoted(site)} drops the graph on its way to the loss, {consequence}."
-    return Finding(site, message, safe_if(proven), changes, loss, may_change=["feeds"])
+    doubt = other_use(facts, backward, cut, [change.site for change in changes if isinstance(change, Rewrite)])
+    if not starves and not cut.is_only_added:
+        doubt = doubt or "NumPy refuses it either way, and it may be meant as a constant."
+    if doubt is None:
+        assumes = [Unused(cut.nodes)] if cut.is_explicit else []
+        return Finding(site, message, safe_if(proven), changes, loss, may_change=_LICENCES, assumes=assumes)
+    readings = [*_with_a_constant_target(cut, changes), Reading("Keep the graph for every use.", changes, _LICENCES)]
+    choice = "Keep the graph for the prediction, and detach the values where they are constants."
+    return advice(site, f"{message} {doubt}", *readings, *[choice] * (len(readings) == 1), symptom=loss)
+
+
+def _with_a_constant_target(cut: Cut, changes: list[Change]) -> Iterator[Reading]:
+    if edge := target_within(cut):
+        for target in holders(edge[0].path, edge[1])[:1]:
+            fix = [*changes, Rewrite(target, syntax.calling("detach"))]
+            yield Reading(f"Keep the graph, and let {quoted(target)} stay a constant.", fix, _LICENCES)
 
 
 RULE = Rule("RLF102", "cut-graph", find, errors=(NO_GRAPH, *NUMPY_ERRORS, "has no attribute 'backward'"))

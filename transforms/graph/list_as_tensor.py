@@ -4,7 +4,11 @@ Values that are collected step by step are in a list, and a list knows no arithm
 keeps the graph, or `torch.cat` where `stack` would add an axis that makes the loss broadcast. A list of numbers
 becomes `torch.tensor`. A pair, such as an LSTM's state, is detached or moved part by part.
 
-Withheld where the list mixes tensors and numbers. Needs evidence where the shapes are not known.
+It is written where the shapes leave one way to do it: the items are single numbers, or pair off with the other operand
+in one way only, or the call names the list's own axis. Needs evidence where the shapes are not known.
+
+Only advice, with each patch, where the list could become more than one axis, as in `torch.min(critics)` or
+`dim=-1`, and where `+` or `*` on lists may have been meant as arithmetic. Only advice for a mix of tensors and numbers.
 
 Example:
       values = [net(state)[0] for state in states]
@@ -26,16 +30,18 @@ from rlfix.analysis.interpreter.joining import common_shape
 from rlfix.analysis.library import shapes
 from rlfix.analysis.library.layers import FUNCTIONAL
 from rlfix.analysis.library.operations import JOINS, LOSSES, OPERATIONS
-from rlfix.analysis.module import AnySite, Site
+from rlfix.analysis.module import AnySite, Site, is_a
 from rlfix.analysis.scopes import unused_name, variable
 from rlfix.analysis.tree import last_name
-from rlfix.analysis.values import OTHER, Const, Instance, Node, Shape, is_tensor
-from rlfix.analysis.wording import line_of, quoted
+from rlfix.analysis.values import OTHER, Const, Instance, Node, Shape, element_count, is_tensor
+from rlfix.analysis.wording import line_of, quoted, shape_text
 from rlfix.repair import syntax
-from rlfix.repair.rule import Finding, Rewrite, Rule, advice, safe_if
+from rlfix.repair.readings import as_advice
+from rlfix.repair.rule import Finding, Kind, Reading, Rewrite, Rule, advice, safe_if
 from rlfix.repair.syntax import Transform, cst
 
 from ._joining import joining, rank_to_match, sequences
+from ._list_readings import arrangements, axis_readings, joined, taken_for_tensors
 
 _ARITHMETIC = (ast.Add, ast.Sub, ast.Mult, ast.Div, ast.Pow)
 _TESTS_OF_TYPE = ("type", "isinstance", "hasattr", "is_tensor")
@@ -53,6 +59,7 @@ class _Use:
     why: str
     partner: AnySite | None = None  # the tensor that its items must pair off with
     as_rows: bool = False  # each item is a row of a batch
+    operation: str = ""  # the function or method that takes it
 
 
 def find(facts: Facts) -> Iterator[Finding]:
@@ -113,7 +120,7 @@ def _in_call(facts: Facts, call: Site[ast.Call]) -> Iterator[_Use]:
     if isinstance(function, ast.Attribute) and function.attr in _TENSOR_METHODS:
         receiver = call.at(function.value)
         if _holds_tensors(facts, receiver):
-            yield _Use(receiver, call, f"it has no .{function.attr}()")
+            yield _Use(receiver, call, f"it has no .{function.attr}()", operation=function.attr)
     lists = [argument for argument in given if sequences(facts, argument)]
     name = _operation(facts, call) if lists else ""
     if name in LOSSES and len(given) == 2:
@@ -122,7 +129,7 @@ def _in_call(facts: Facts, call: Site[ast.Call]) -> Iterator[_Use]:
             partner = None if classifies else given[site is given[0]]
             yield _Use(site, call, "a loss takes tensors", partner, as_rows=classifies)
     elif name in _TAKES_A_TENSOR and given[0] in lists:
-        yield _Use(given[0], call, f"torch.{name} takes a tensor")
+        yield _Use(given[0], call, f"torch.{name} takes a tensor", operation=name)
 
 
 def _operation(facts: Facts, call: Site[ast.Call]) -> str:
@@ -149,22 +156,52 @@ def _converted(facts: Facts, use: _Use) -> Finding:
     if is_a_pair and method_call(use.symptom, *_FOR_EACH_PART) is site:
         fix = Rewrite(use.symptom, _for_each(unused_name(site, "part", "piece")))
         return Finding(site, message, safe_if(kinds == {True}), [fix], use.symptom)
-    torch, imports = syntax.torch_name(site)
     item = common_shape(list(map(shapes.shape_of, items)))
+    if kinds != {False}:
+        return _stacked(facts, use, message, item, are_tensors=None not in kinds)
+    torch, imports = syntax.torch_name(site)
     partner = _shape(facts, use.partner) if use.partner else ()
-    if kinds == {False}:
-        transform = _from_numbers(torch, is_column=not item and partner is not None and partner[1:] == (1,))
-        proven = partner is not None and (item is not None or all(value == OTHER for value in items))
-    else:
-        rank = rank_to_match(item, lists[-1].content.length, partner)
-        if item and item[0] == 1 and (use.as_rows or _next_meets_a_vector(facts, use.symptom)):
-            rank = len(item)
-        transform = joining(torch, item, rank, lists[0].kind == "deque")
-        proven = None not in kinds and (rank is not None or (use.partner is None and not use.as_rows))
-        if facts.from_run and not proven:
-            message += f" Its items, {item}, do not pair off with {partner}."
-            return advice(site, message, "Stack it and give both the same shape.", symptom=use.symptom)
+    transform = _from_numbers(torch, is_column=not item and partner is not None and partner[1:] == (1,))
+    proven = partner is not None and (item is not None or all(value == OTHER for value in items))
     return Finding(site, message, safe_if(proven), [Rewrite(site, transform), *imports], use.symptom)
+
+
+def _stacked(facts: Facts, use: _Use, message: str, item: Shape, are_tensors: bool) -> Finding:
+    site, lists = use.site, sequences(facts, use.site)
+    if operands := taken_for_tensors(facts, site):
+        return _computed(facts, use, message, operands, item)
+    if is_a(use.symptom, ast.Call) and (readings := axis_readings(facts, site, use.symptom, use.operation, item)):
+        return advice(site, f"{message} The call does not say which axis the list is.", *readings, symptom=use.symptom)
+    partner = _shape(facts, use.partner) if use.partner else ()
+    rank = rank_to_match(item, lists[-1].content.length, partner)
+    if item and item[0] == 1 and (use.as_rows or _next_meets_a_vector(facts, use.symptom)):
+        rank = len(item)
+    elif item and len(item) > 1 and use.as_rows:  # a criterion takes its classes from the second axis
+        rank = None
+    is_free = use.partner is None and not use.as_rows and use.operation not in ("sum", "mean")
+    if rank is None and item is not None and (use.as_rows or element_count(partner) is not None):
+        message += f" Its items, {shape_text(item)}, can be arranged in more than one way."
+        return advice(site, message, *arrangements(facts, site, item), symptom=use.symptom)
+    torch, imports = syntax.torch_name(site)
+    fix = [Rewrite(site, joining(torch, item, rank, lists[0].kind == "deque")), *imports]
+    finding = Finding(site, message, safe_if(are_tensors and (rank is not None or is_free)), fix, use.symptom)
+    is_unsettled = facts.from_run and finding.kind is not Kind.SAFE
+    return as_advice(finding, "Stack it.", because="Its items differ in shape.") if is_unsettled else finding
+
+
+def _computed(facts: Facts, use: _Use, message: str, operands: list[AnySite], item: Shape) -> Finding:
+    """Repeating a list changes no mean, so there the factor is a weight; and both readings have the same sum."""
+    fix = [change for operand in operands for change in joined(facts, operand)]
+    is_weighted = len(operands) == 1 and use.operation in ("sum", "mean")
+    if element_count(item) == 1 and is_weighted:
+        return Finding(use.site, message, Kind.SAFE, fix, use.symptom)
+    if element_count(item) == 1 and use.operation == "sum":
+        return Finding(use.site, message, Kind.SAFE, joined(facts, use.site), use.symptom)
+    readings = (
+        Reading("Arithmetic is meant, item by item.", fix),
+        Reading("A longer list is meant.", joined(facts, use.site)),
+    )
+    return advice(use.site, f"{message} On lists, `+` joins and `*` repeats.", *readings, symptom=use.symptom)
 
 
 def _for_each(name: str) -> Transform:

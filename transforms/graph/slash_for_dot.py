@@ -1,7 +1,8 @@
 """A slash is typed for the dot of a method call, as in `loss/mean()`.
 
-Repaired only where no function of that name exists, and tensors have a method of that name. Needs evidence where a
-star import from outside the project could bring the name.
+Repaired only where no function of that name exists, tensors have a method of that name, and the call is given nothing
+but axes: `x / sqrt(d)` lacks an import. Needs evidence where a star import from outside the project could bring the
+name. Only advice after a product, as in `a * b/mean()`, where the method may be meant for all of it or for `b`.
 
 Example:
       errors = (net(states) - 1) ** 2
@@ -17,12 +18,13 @@ import ast
 from collections.abc import Iterator
 
 from rlfix.analysis.facts import Facts
+from rlfix.analysis.library import shapes
 from rlfix.analysis.library.operations import CASTS, OPERATIONS
 from rlfix.analysis.scopes import bound_names, is_builtin
 from rlfix.analysis.values import UNKNOWN
 from rlfix.analysis.wording import quoted
 from rlfix.repair import syntax
-from rlfix.repair.rule import Finding, Rewrite, Rule, safe_if
+from rlfix.repair.rule import Finding, Reading, Rewrite, Rule, advice, safe_if
 from rlfix.repair.syntax import cst
 
 _METHODS = {*OPERATIONS, *CASTS, "backward", "detach", "item", "cpu", "cuda", "numpy", "to", "max", "min"}
@@ -34,6 +36,8 @@ def find(facts: Facts) -> Iterator[Finding]:
         if not (isinstance(division.node.op, ast.Div) and isinstance(call, ast.Call)):
             continue
         if not isinstance(call.func, ast.Name) or (name := call.func.id) not in _METHODS:
+            continue
+        if not _takes_no_tensor(name, call):
             continue
         needs_arguments = name in ("sum", "max", "min", "abs") and not call.args and not call.keywords
         if (is_builtin(name) and not needs_arguments) or name in bound_names(division.module.tree):
@@ -48,8 +52,24 @@ def find(facts: Facts) -> Iterator[Finding]:
         raised = facts.failure is not None and facts.failure.path[-1].statement is division.statement
         if facts.from_run and not raised:
             continue
+        fix = [Rewrite(division, _dotted)]
         message = f"There is no function `{name}()` to divide by; the slash in {quoted(division)} stands for a dot."
-        yield Finding(division, message, safe_if(raised or not has_stars), [Rewrite(division, _dotted)])
+        if isinstance(left.node, ast.BinOp) and left.start == division.start:
+            whole = Reading("It is meant for the whole product.", [Rewrite(division, _dotted_whole)])
+            yield advice(division, message, whole, Reading("It is meant for the last factor.", fix))
+        else:
+            yield Finding(division, message, safe_if(raised or not has_stars), fix)
+
+
+def _takes_no_tensor(name: str, call: ast.Call) -> bool:
+    """With a value to work on, it is a function that was not imported."""
+    takes_axes = name in OPERATIONS and (OPERATIONS[name].view or OPERATIONS[name].shape is shapes.reduced)
+    are_literals = all(isinstance(getattr(given, "operand", given), ast.Constant) for given in call.args)
+    return not call.args or (takes_axes and are_literals)
+
+
+def _dotted_whole(node: cst.BinaryOperation) -> cst.BaseExpression:
+    return _dotted(node.with_changes(left=syntax.parenthesized(node.left)))
 
 
 def _dotted(node: cst.BinaryOperation) -> cst.BaseExpression:

@@ -1,0 +1,99 @@
+"""The lists that can become a tensor in more than one way."""
+
+from __future__ import annotations
+
+import ast
+
+from rlfix.analysis.calls import keyword, method_call
+from rlfix.analysis.facts import Facts
+from rlfix.analysis.gradients import upstream
+from rlfix.analysis.library import shapes
+from rlfix.analysis.library.operations import OPERATIONS
+from rlfix.analysis.module import AnySite, Site, is_a
+from rlfix.analysis.scopes import definition
+from rlfix.analysis.values import Const, Node, Shape, element_count, integer
+from rlfix.repair import syntax
+from rlfix.repair.rule import Change, Reading, Rewrite
+from rlfix.repair.syntax import Transform, cst
+
+from ._joining import sequences
+
+_REDUCTIONS = {"max", "min", "norm", *(name for name, row in OPERATIONS.items() if row.shape is shapes.reduced)}
+_ALONG_AN_AXIS = _REDUCTIONS | {"softmax", "log_softmax", "cumsum"}
+
+
+def joined(facts: Facts, site: AnySite, function: str = "stack", axis: int = 0) -> list[Change]:
+    torch, imports = syntax.torch_name(site)
+    is_deque = any(sequence.kind == "deque" for sequence in sequences(facts, site))
+
+    def transform(node: cst.BaseExpression) -> cst.BaseExpression:
+        items = syntax.call("list", node) if is_deque else node
+        return syntax.call(f"{torch}.{function}", items, f"dim={axis}" if axis else "")
+
+    return [Rewrite(site, transform), *imports]
+
+
+def arrangements(facts: Facts, site: AnySite, item: Shape, axis: int = 1) -> list[Reading]:
+    """`axis` is where the list may be meant to go, if not first."""
+    readings = [Reading("The list is the first axis.", joined(facts, site))]
+    if item != ():
+        readings.append(Reading(f"The list is axis {axis}.", joined(facts, site, axis=axis)))
+        readings.append(Reading("The items are parts of one batch.", joined(facts, site, "cat")))
+    return readings
+
+
+def axis_readings(facts: Facts, site: AnySite, call: Site[ast.Call], name: str, item: Shape) -> list[Reading]:
+    """Empty where the operation can only mean the list's own axis, or no axis at all."""
+    if name not in _ALONG_AN_AXIS or item == ():
+        return []
+    given = call.node.args[0 if method_call(call, name) is site else 1 :]
+    axis = keyword(call, "dim") or keyword(call, "axis") or (call.at(given[0]) if given and name != "norm" else None)
+    if axis is not None:
+        number = _number(facts, axis)
+        return [] if number == 0 else arrangements(facts, site, item, number or 1)
+    if element_count(item) == 1 or (name in ("sum", "mean") and (item is None or _stays_a_term(facts, call))):
+        return []
+    each = Reading("Over the list, for each element of the items.", [*joined(facts, site), Rewrite(call, _over(name))])
+    return [each, Reading("Over all elements of all items.", joined(facts, site))]
+
+
+def _number(facts: Facts, site: AnySite) -> int | None:
+    try:
+        return integer(Const(ast.literal_eval(site.text)))
+    except (ValueError, SyntaxError):
+        numbers = set(map(integer, facts.source.values(site)))
+        return numbers.pop() if len(numbers) == 1 else None
+
+
+def _over(name: str) -> Transform:
+    def transform(call: cst.Call) -> cst.BaseExpression:
+        along = syntax.with_keyword(call, "dim", "0")
+        return cst.Attribute(along, cst.Name("values")) if name in ("min", "max") else along
+
+    return transform
+
+
+def _stays_a_term(facts: Facts, call: AnySite) -> bool:
+    """Whether the result goes into a loss as one number, meeting only other numbers: then one number is meant."""
+    for _, backward in facts.source.losses():
+        users = upstream(backward.roots, lambda node: node.inputs)
+        results = [node for node in users if node.site is call]
+        above = upstream(results, users.__getitem__)
+        later = [node for node in above if node not in results]
+        if results and all(_is_arithmetic(x) and all(y in above or y.shape == () for y in x.inputs) for x in later):
+            return True
+    return False
+
+
+def _is_arithmetic(node: Node) -> bool:
+    return isinstance(node.site.node, ast.BinOp | ast.UnaryOp | ast.AugAssign) if node.site else False
+
+
+def taken_for_tensors(facts: Facts, site: AnySite) -> list[AnySite]:
+    """The operands, if this list comes of `*` or `+`, which repeat and join lists but scale and add tensors."""
+    made = definition(site)
+    if not is_a(made, ast.BinOp) or not isinstance(made.node.op, ast.Mult | ast.Add):
+        return []
+    operands = [made.at(operand) for operand in (made.node.left, made.node.right)]
+    is_written_out = any(isinstance(operand.node, ast.List | ast.Tuple) for operand in operands)
+    return [] if is_written_out else [operand for operand in operands if sequences(facts, operand)]
