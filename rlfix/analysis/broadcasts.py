@@ -9,14 +9,12 @@ from rlfix.analysis.calls import operands_of
 from rlfix.analysis.facts import Facts
 from rlfix.analysis.gradients import one_per_place, upstream, value_inputs
 from rlfix.analysis.history import History
-from rlfix.analysis.library import shapes
-from rlfix.analysis.library.operations import CASTS, MOVES, OPERATIONS, REGRESSION_LOSSES
-from rlfix.analysis.roles import DETACHES
+from rlfix.analysis.library.operations import REGRESSION_LOSSES
+from rlfix.analysis.pairing import UNCHANGED, Pairing, is_elementwise, pairing, square_of
 from rlfix.analysis.trace import Backward
 from rlfix.analysis.values import Node, element_count
 
-_UNCHANGED = {*DETACHES, *MOVES, *CASTS, "clone", "either"}
-_SUMS = {"add", "sub", "neg", *_UNCHANGED}
+_SUMS = {"add", "sub", "neg", *UNCHANGED}
 _RESHAPES = {"unsqueeze", "view", "reshape", "t", "T", "transpose", "expand"}
 
 
@@ -28,6 +26,7 @@ class Broadcast:
     vector: Node
     certain: bool  # the sizes are known, and not only the ranks
     shaped_by_hand: bool  # the author gave the column its shape, perhaps for this very product
+    pairing: Pairing
 
 
 def broadcasts(facts: Facts) -> list[Broadcast]:
@@ -37,7 +36,7 @@ def broadcasts(facts: Facts) -> list[Broadcast]:
             consumers = History(backward).consumers
             for broadcast in (*_meetings(backward, consumers), *_scored_columns(facts, backward, consumers)):
                 found.setdefault(broadcast.node.site, broadcast)
-    return list(found.values())
+    return [broadcast for broadcast in found.values() if broadcast.pairing != "all pairs"]
 
 
 def stretched_predictions(facts: Facts) -> Iterator[Node]:
@@ -51,12 +50,12 @@ def stretched_predictions(facts: Facts) -> Iterator[Node]:
 
 
 def harmful_broadcasts(backward: Backward) -> Iterator[Broadcast]:
-    return _meetings(backward, History(backward).consumers)
+    return (x for x in _meetings(backward, History(backward).consumers) if x.pairing != "all pairs")
 
 
 def _meetings(backward: Backward, consumers: dict[Node, list[Node]]) -> Iterator[Broadcast]:
     for node in consumers:
-        if len(node.inputs) != 2 or not (_is_elementwise(node) or node.op in REGRESSION_LOSSES):
+        if len(node.inputs) != 2 or not (is_elementwise(node) or node.op in REGRESSION_LOSSES):
             continue
         for column, vector in (node.inputs, node.inputs[::-1]):
             if (
@@ -64,21 +63,22 @@ def _meetings(backward: Backward, consumers: dict[Node, list[Node]]) -> Iterator
                 and _harms(node, consumers)
                 and not _is_deliberate(node, column, vector)
             ):
-                certain = _are_sized(column, vector)
-                yield Broadcast(backward, node, column, vector, certain, _is_shaped_nearby(node, column))
+                certain, by_hand = _are_sized(column, vector), _is_shaped_nearby(node, column)
+                yield Broadcast(backward, node, column, vector, certain, by_hand, pairing(node, consumers))
 
 
 def _scored_columns(facts: Facts, backward: Backward, consumers: dict[Node, list[Node]]) -> Iterator[Broadcast]:
     """A batch of categorical distributions that is asked for a column of actions scores each under all of them."""
     for node in (node for node in consumers if node.callee == "log_prob" and node.rank == 2):
         if node.site and node.shape and _picks_from_rows(node) and _harms(node, consumers):
-            vector, square = Node("distribution", shape=node.shape[1:]), _square(node, consumers)
+            vector, square = Node("distribution", shape=node.shape[1:]), square_of(node, consumers)
             # A column of weights would then broadcast in its turn, and only a run would show it.
             weights = (x for user in square if user is not node for x in user.inputs if x not in square)
             is_all = facts.from_run or all(weight.rank in (0, 1) for weight in weights)
             for column in (x for operand in operands_of(node.site) for x in facts.tensors(operand)[-1:]):
                 if _are_at_odds(node, column, vector) and not _is_deliberate(node, column, vector):
-                    yield Broadcast(backward, node, column, vector, is_all and _are_sized(column, vector), False)
+                    certain = is_all and _are_sized(column, vector)
+                    yield Broadcast(backward, node, column, vector, certain, False, "by sample")
 
 
 def _are_sized(*nodes: Node) -> bool:
@@ -102,27 +102,11 @@ def _are_at_odds(node: Node, column: Node, vector: Node) -> bool:
     return 1 not in sizes and len(sizes - {None}) < 2 and "tensor" in (column.kind, vector.kind)
 
 
-def _is_elementwise(node: Node) -> bool:
-    row = OPERATIONS.get(node.op)
-    along_an_axis = node.op in ("softmax", "log_softmax", "cumsum", "normalize", "tril", "triu", "masked_fill")
-    is_pair = node.op in ("min", "max") and len(node.inputs) == 2
-    return (
-        is_pair
-        or node.op in _UNCHANGED
-        or bool(row and row.shape in (shapes.same, shapes.elementwise) and not along_an_axis)
-    )
-
-
-def _square(node: Node, consumers: dict[Node, list[Node]]) -> dict[Node, list[Node]]:
-    """The node, and all that keeps its shape on the way to the loss."""
-    return upstream([node], lambda x: [user for user in consumers[x] if _is_elementwise(user)])
-
-
 def _harms(node: Node, consumers: dict[Node, list[Node]]) -> bool:
     """Whether the square is averaged whole, after something that is not a sum. The mean of a sum is harmless."""
-    if node.op in REGRESSION_LOSSES:
+    if node.op in REGRESSION_LOSSES and node.shape == ():
         return True
-    square = _square(node, consumers)
+    square = square_of(node, consumers)
     ends = [user for x in square for user in consumers[x] if user not in square]
     if not all(end.shape == () or end.op in REGRESSION_LOSSES for end in ends):
         return False  # the program goes on to use the rows or columns, so it wants them
@@ -131,7 +115,7 @@ def _harms(node: Node, consumers: dict[Node, list[Node]]) -> bool:
 
 
 def _reshape_of(column: Node) -> Node | None:
-    while column.op in _UNCHANGED and column.inputs:
+    while column.op in UNCHANGED and column.inputs:
         column = column.inputs[0]
     adds_an_axis = column.op == "getitem" and column.inputs and column.inputs[0].rank == 1
     return column if column.op in _RESHAPES or adds_an_axis else None

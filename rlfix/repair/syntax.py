@@ -84,6 +84,11 @@ def calling(name: str, given: str = "") -> Transform:
     return lambda node: method(node, name, given)
 
 
+def indexing(index: str) -> Transform:
+    """The transform from `x` to `x[index]`."""
+    return lambda node: cst.Subscript(primary(node), [cst.SubscriptElement(cst.Index(cst.parse_expression(index)))])
+
+
 def for_each(name: str, transform: Transform) -> Transform:
     """The transform from `xs` to `[transform(name) for name in xs]`."""
     return lambda node: cst.ListComp(transform(cst.Name(name)), cst.CompFor(cst.Name(name), primary(node)))

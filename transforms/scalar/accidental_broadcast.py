@@ -3,8 +3,12 @@
 Under a mean nothing raises, and a critic learns the batch's average. The column is squeezed, so that the samples
 pair off. The same holds for a column of actions that is given to `log_prob`.
 
-Left alone where the square is only summed, which is harmless, or is used by its rows or columns. Withheld where the
-author shaped the column by hand, since a pairwise loss may be meant.
+It is written where the loss over all pairs would see only the batch's average: a prediction against a target in a
+criterion, a squared or absolute error, a per-sample weight, an advantage, or a policy's ratio.
+
+Left alone where the square is only summed, which is harmless; where it is used by its rows or columns; and where it
+has the form of a ranking, kernel or quantile loss. Only advice, with the patch, for any other loss, and where the
+author shaped the column by hand.
 
 Example:
     - loss = ((net(states) - returns) ** 2).mean()
@@ -15,23 +19,28 @@ Example:
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Iterator
 
 from rlfix.analysis.broadcasts import Broadcast, broadcasts, harmful_broadcasts, stretched_predictions
-from rlfix.analysis.calls import holders
+from rlfix.analysis.calls import holders, keyword, method_call
 from rlfix.analysis.facts import Facts
 from rlfix.analysis.gradients import upstream, value_inputs
 from rlfix.analysis.library.operations import LOSSES
 from rlfix.analysis.module import AnySite
+from rlfix.analysis.pairing import is_elementwise
 from rlfix.analysis.values import Node
 from rlfix.analysis.wording import quoted, shape_text
 from rlfix.repair import syntax
+from rlfix.repair.readings import as_advice
 from rlfix.repair.rule import Finding, Rewrite, Rule, advice, safe_if
+
+_PAIRWISE = "If every pair is meant, write both axes out: a[:, None] and b[None, :]."
 
 
 def find(facts: Facts) -> Iterator[Finding]:
     for broadcast in facts.once(broadcasts):
-        if broadcast.node.site:
+        if broadcast.node.site and not _is_read_by_rows(facts, broadcast.node.site):
             yield _pair_off(facts, broadcast, broadcast.node.site)
     for criterion in stretched_predictions(facts):
         if criterion.site:
@@ -50,15 +59,28 @@ def _pair_off(facts: Facts, broadcast: Broadcast, site: AnySite) -> Finding:
     )
     loss, kind = broadcast.backward.site, safe_if(broadcast.certain)
     if widened := _shared_vector(facts, broadcast):
-        fix = Rewrite(widened, syntax.calling("unsqueeze", "1"))
-        return Finding(widened, message, kind, [fix], loss, may_change=["loss values"])
-    may_be_meant = broadcast.shaped_by_hand and broadcast.node.op not in LOSSES
-    if column is None or may_be_meant or not _is_always_so(facts, broadcast, column, vector):
-        same = "Give both the same shape, as with .squeeze(1)."
-        pairwise = "If every pair is meant, write both axes out: a[:, None] and b[None, :]."
-        return advice(site, message, same, pairwise, symptom=loss)
-    fix = Rewrite(column, syntax.calling("squeeze", "1"))
-    return Finding(site, message, kind, [fix], loss, may_change=["loss values"])
+        site, fix = widened, Rewrite(widened, syntax.calling("unsqueeze", "1"))
+    elif column and _is_always_so(facts, broadcast, column, vector):
+        fix = Rewrite(column, syntax.calling("squeeze", "1"))
+    else:
+        return advice(site, message, "Give both the same shape, as with .squeeze(1).", _PAIRWISE, symptom=loss)
+    finding = Finding(site, message, kind, [fix], loss, may_change=["loss values"])
+    may_be_meant = broadcast.shaped_by_hand and broadcast.node.op not in LOSSES and not widened
+    if may_be_meant or broadcast.pairing != "by sample":
+        return as_advice(finding, "The samples are to pair off.", _PAIRWISE)
+    return finding
+
+
+def _is_read_by_rows(facts: Facts, site: AnySite) -> bool:
+    """Whether any part of the source, such as a log line that a run may not reach, reduces one axis of the square."""
+    for call in facts.source.reached(ast.Call):
+        receiver = method_call(call, "min", "max", "sum", "mean", "any", "all", "argmax", "argmin", "topk", "sort")
+        axis = keyword(call, "dim") or next(map(call.at, call.node.args), None)
+        if receiver and axis and axis.text == "1":
+            read = [value for value in facts.source.values(receiver) if isinstance(value, Node)]
+            if any(x.site is site for x in upstream(read, lambda x: x.inputs if is_elementwise(x) else ())):
+                return True
+    return False
 
 
 def _is_always_so(facts: Facts, broadcast: Broadcast, column: AnySite, vector: AnySite | None) -> bool:

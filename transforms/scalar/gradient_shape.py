@@ -3,7 +3,8 @@
 `mean()` once had shape (1,), so old code passes `torch.FloatTensor([1])` or its negative. The gradient carries a sign
 or a weight, so it is reshaped and never dropped.
 
-Withheld where the two differ in their number of elements.
+It is written where the two shapes differ only in axes of length one, so that each element has one place to go. Where
+one number is given for many, only advice: it may stand for their mean or for their sum.
 
 Example:
       down = torch.FloatTensor([-1])
@@ -16,6 +17,7 @@ Example:
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from rlfix.analysis.calls import holders
 from rlfix.analysis.facts import Facts
@@ -27,6 +29,8 @@ from rlfix.analysis.wording import quoted
 from rlfix.repair import syntax
 from rlfix.repair.rule import Finding, Kind, Rewrite, Rule, advice
 from rlfix.repair.syntax import Transform
+
+from ._other_reductions import mean, total
 
 
 def find(facts: Facts) -> Iterator[Finding]:
@@ -41,15 +45,24 @@ def _finding(facts: Facts, backward: Backward, call: AnySite, loss: Node, gradie
     given = next(iter(holders([call], gradient)), None)
     message = f"{quoted(given) if given else 'The gradient'} has shape {gradient.shape}, but the loss has {loss.shape}."
     if given and facts.tensors(given):
-        reshaping = _reshaping(call, loss) if element_count(loss.shape) == element_count(gradient.shape) else None
+        reshaping = _reshaping(call, loss) if _long_axes(loss) == _long_axes(gradient) else None
     elif given and all(x.shape == () for x in backward.roots) and not any(is_wide(x.shape) for x in backward.gradients):
         reshaping = syntax.for_each(unused_name(call, "gradient", "item"), syntax.calling("squeeze"))
     else:
         reshaping = None
     if given and reshaping:
         return Finding(given, message, Kind.SAFE, [Rewrite(given, reshaping)], call)
+    held = next(iter(holders([call], loss)), None)
+    if given and held and facts.tensors(given) and element_count(gradient.shape) == 1:
+        sign = [Rewrite(given, syntax.calling("squeeze"))] if gradient.shape else []
+        readings = (replace(reading, fix=[*reading.fix, *sign]) for reading in (mean(held), total(held)))
+        return advice(call, message, *readings)
     choices = ("Reduce the loss first.", "Give one value for each element of the loss, as with .expand_as().")
     return advice(call, message, *choices)
+
+
+def _long_axes(node: Node) -> list[int | None]:
+    return [size for size in node.shape or () if size != 1]
 
 
 def _reshaping(call: AnySite, loss: Node) -> Transform | None:

@@ -2,7 +2,8 @@
 
 Where the number is only printed or logged, the mean is taken: what the program learns cannot depend on that choice.
 
-Withheld where it is used for anything else, and for whole numbers and truth values, which are as often summed.
+Only advice, with the mean and the sum as patches, where it is used for anything else, and for whole numbers and truth
+values, which are as often summed.
 
 Example:
       errors = (net(states).squeeze(1) - returns) ** 2
@@ -27,6 +28,8 @@ from rlfix.analysis.values import Node, is_wide
 from rlfix.analysis.wording import quoted, shape_text
 from rlfix.repair import syntax
 from rlfix.repair.rule import Finding, Kind, Rewrite, Rule, advice
+
+from ._other_reductions import mean, total
 
 _ERRORS = ("elements cannot be converted to Scalar", "only one element tensors can be converted to Python scalars")
 
@@ -64,7 +67,8 @@ def _finding(facts: Facts, call: AnySite, operand: AnySite, tensor: Node) -> Fin
     if (tensor.dtype in FLOATS or tensor.graph) and is_only_reported(facts, call):
         fix = Rewrite(operand, syntax.calling("mean"))
         return Finding(call, f"{message} That is only reported, so it becomes the mean.", Kind.SAFE, [fix])
-    return advice(call, message, "Take .mean() or .sum() first, or pick one element.", "Use .tolist() for them all.")
+    readings = [mean(operand), total(operand)] if tensor.dtype in FLOATS or tensor.graph else [total(operand)]
+    return advice(call, message, *readings, "Pick one element, or use .tolist() for them all.")
 
 
 RULE = Rule("RLF205", "number-of-many", find, errors=_ERRORS)

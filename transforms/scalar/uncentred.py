@@ -1,7 +1,8 @@
 """A tensor is standardised by subtracting itself instead of its mean, which leaves only zeros.
 
 Nothing raises, and the advantages or returns that are so treated teach the policy nothing. The mean is taken over the
-same axes as the standard deviation.
+same axes as the standard deviation. It is written only where one variable stands in all three places of
+`(x - x) / x.std()`, which has no other reading.
 
 Example:
     - weights = (returns - returns) / (returns.std() + 1e-8)

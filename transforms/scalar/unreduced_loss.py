@@ -1,12 +1,14 @@
 """`backward` is called on a loss with more than one element.
 
-The mean is taken at the call, so that per-sample errors stay available for priorities and weights; or where the loss
-is defined, if the program also asks it for `.item()`. For `autograd.grad` with respect to an input, as in a gradient
-penalty, the sum is taken: it gives each sample its own slope.
+Where each element is one sample's loss, the mean is taken, as torch's criteria do: at the call, so that per-sample
+errors stay available for priorities and weights; or where the loss is defined, if the program also asks it for
+`.item()`. Where the call is made for the slope at an input, as in a gradient penalty or before `x.grad` is read, the
+sum is taken: it gives each sample its own.
 
-Withheld where the loss got its shape by an accidental broadcast (RLF202), or by weights applied after a reduction
-(RLF203), since a mean would hide either; where it is empty, or a scalar at other times; and where it is already divided
-by a count, since a sum is then missing.
+Only advice, with each patch, where the program shows that something else may be missing: the loss is already divided
+by a count; another term is a sum; a `.mean()` binds to the last factor only; or an axis runs over actions or classes.
+Only advice where the loss is empty, or a scalar at other times. Left to RLF202 and RLF203 where a broadcast or an early
+reduction gave it its shape.
 
 Example:
       loss = (net(states).squeeze(1) - returns) ** 2
@@ -20,7 +22,6 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from rlfix.analysis import roles
 from rlfix.analysis.broadcasts import harmful_broadcasts
 from rlfix.analysis.calls import holders, keyword, method_call
 from rlfix.analysis.facts import Facts
@@ -29,15 +30,15 @@ from rlfix.analysis.library.operations import LOSSES
 from rlfix.analysis.module import AnySite, is_a
 from rlfix.analysis.scopes import mentions, variable
 from rlfix.analysis.trace import Backward
-from rlfix.analysis.values import Const, Node, element_count, is_wide
+from rlfix.analysis.values import Node, element_count, is_wide
 from rlfix.analysis.wording import quoted, shape_text
-from rlfix.repair import syntax
-from rlfix.repair.rule import Finding, Rewrite, Rule, advice, safe_if
+from rlfix.repair.rule import Finding, Rule, advice, safe_if
 
+from ._other_reductions import mean, parts, sign_against_a_mean, total
 from ._reductions import scalars_times_vectors
+from ._slopes import is_made_for_slopes
 
 NOT_SCALAR = "only for scalar outputs"
-_ELEMENTWISE = ("mul", "div", "add", "sub", "neg", "add_", "sub_", "mul_", "div_")
 
 
 def find(facts: Facts) -> Iterator[Finding]:
@@ -45,19 +46,29 @@ def find(facts: Facts) -> Iterator[Finding]:
         if backward.gradients or (facts.from_run and NOT_SCALAR not in backward.error):
             continue
         losses = [loss for loss in backward.roots if _may_be_wide(facts, backward, loss)]
+        losses = [loss for loss in losses if backward.site and not _takes_all(_holder(facts, backward.site, loss))]
         if losses and backward.site and not _has_a_deeper_cause(training, backward):
             yield from (_reduce(facts, training, backward, backward.site, loss) for loss in losses)
 
 
 def _may_be_wide(facts: Facts, backward: Backward, loss: Node) -> bool:
-    if element_count(loss.shape) == 1:
+    if element_count(loss.shape) == 1 or _is_reduced(loss):
         return False
-    return is_wide(loss.shape) or facts.pasted_at(backward.site, NOT_SCALAR) or any(map(_is_per_sample, _parts(loss)))
+    return is_wide(loss.shape) or facts.pasted_at(backward.site, NOT_SCALAR) or any(map(_is_per_sample, parts(loss)))
 
 
-def _parts(loss: Node) -> list[Node]:
-    """What the loss is made of by arithmetic that reduces nothing."""
-    return list(upstream([loss], lambda node: gradient_inputs(node) if node.op in _ELEMENTWISE else ()))
+def _is_reduced(node: Node) -> bool:
+    """Whether it is one number by its spelling, even where nothing is known of what is reduced."""
+    if node.shape is not None or node.site is None:
+        return node.shape == ()
+    if is_a(node.site, ast.BinOp) or method_call(node.site, "scale"):
+        return bool(node.inputs) and all(map(_is_reduced, node.inputs))
+    return _takes_all(node.site)
+
+
+def _takes_all(site: AnySite | None) -> bool:
+    is_bare = is_a(site, ast.Call) and not site.node.args and not site.node.keywords
+    return is_bare and method_call(site, "mean", "sum") is not None
 
 
 def _is_per_sample(criterion: Node) -> bool:
@@ -78,18 +89,20 @@ def _reduce(facts: Facts, training: Training, backward: Backward, call: AnySite,
     if _is_so_by_accident(training, backward, loss):
         choice = "Find the batch or branch that gives it this shape: a term may be empty, or left unreduced."
         return advice(site or call, f"{message} A mean would hide how it came by it.", choice, symptom=call)
-    if division := _division_by_a_count(facts, loss):
-        message += f" {quoted(division)} already divides by a count, so a mean would divide twice."
-        return advice(division, message, "Take .sum() of what is divided.", symptom=call)
-    of_inputs = not backward.accumulates and any(node.op != "parameter" for node in backward.towards)
-    if site is None or (of_inputs and not backward.retains):
+    if site is None:
         choices = ("Take .mean() for the gradient of the average.", "Take .sum() for each sample's own gradient.")
-        return advice(site or call, message, *choices, symptom=call)
-    if of_inputs:
-        fix = Rewrite(site, syntax.calling("sum"))
-        return Finding(site, message, safe_if(is_wide(loss.shape)), [fix], call, may_change=["loss values"])
-    fix = Rewrite(_logged_term(facts, loss) or site, syntax.calling("mean"))
-    return Finding(site, message, safe_if(is_wide(loss.shape)), [fix], call)
+        return advice(call, message, *choices)
+    kind = safe_if(is_wide(loss.shape))
+    is_for_slopes = is_made_for_slopes(training, backward)
+    if is_for_slopes is None:
+        message += " The sum gives each sample its own slope, and the mean the gradient of the average."
+        return advice(site, message, total(site), mean(site), symptom=call)
+    if is_for_slopes:
+        return Finding(site, message, kind, total(site).fix, call, may_change=["loss values"])
+    if sign := sign_against_a_mean(facts, loss, site):
+        return advice(sign.site, f"{message} {sign.why}", *sign.readings, symptom=call)
+    logged = _logged_term(facts, loss) if loss.shape else None
+    return Finding(site, message, kind, mean(logged or site).fix, call)
 
 
 def _is_so_by_accident(training: Training, backward: Backward, loss: Node) -> bool:
@@ -103,21 +116,6 @@ def _holder(facts: Facts, call: AnySite, loss: Node) -> AnySite | None:
     if is_a(site, ast.Call) and method_call(site, "scale") and len(site.node.args) == 1:
         return site.at(site.node.args[0])  # a gradient scaler takes the finished loss
     return site
-
-
-def _division_by_a_count(facts: Facts, loss: Node) -> AnySite | None:
-    wide = [part for part in _parts(loss) if part.shape == loss.shape and roles.is_linear(part)]
-    # A weight that was normalised to sum to one has been divided as well.
-    for node in (*wide, *(source for part in wide for source in part.inputs if not source.graph)):
-        site = node.site
-        if node.op == "div" and is_a(site, ast.BinOp) and node.shape != ():
-            divisor = site.at(site.node.right)
-            is_total = any(source.op == "sum" and source.shape == () for source in node.inputs[1:])
-            is_length = facts.callee(divisor) == "len" or method_call(divisor, "size", "numel") is not None
-            is_named_size = variable(divisor.node) and Const((loss.shape or (0,))[0]) in facts.source.values(divisor)
-            if is_total or is_length or is_named_size:
-                return site
-    return None
 
 
 def _logged_term(facts: Facts, loss: Node) -> AnySite | None:

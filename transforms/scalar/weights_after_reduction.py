@@ -2,8 +2,9 @@
 
 Every sample then gets the average weight, so priorities and masks have no effect. The early reduction is removed.
 
-Withheld where the criterion also serves other losses, where the reduced loss is used elsewhere, or where the samples
-and the weights differ in shape.
+It is written where the reduced value is an error, with one element for each weight, and has no other use. Only advice,
+with the patch, for any other mean, and for a criterion with class weights or an ignored index, whose mean is not the
+plain one. No patch is offered where the criterion also serves other losses, or the reduced loss is used elsewhere.
 
 Example:
       weights = torch.rand(6)
@@ -26,6 +27,7 @@ from rlfix.analysis.scopes import mentions, variable
 from rlfix.analysis.values import Instance, Node, Shape, element_count
 from rlfix.analysis.wording import quoted
 from rlfix.repair import syntax
+from rlfix.repair.readings import as_advice
 from rlfix.repair.rule import Finding, Rewrite, Rule, advice, safe_if
 
 from ._reductions import scalars_times_vectors
@@ -42,12 +44,19 @@ def find(facts: Facts) -> Iterator[Finding]:
                 f"{quoted(reduction.site)} is already one number, "
                 f"so the weights in {quoted(site)} apply to no sample in particular."
             )
-            if is_error and samples == weights.shape and (fix := _unreduce(facts, reduction, site)):
-                proven = element_count(samples) is not None
-                yield Finding(site, message, safe_if(proven), [fix], backward.site, may_change=["loss values"])
-            else:
+            fix = _unreduce(facts, reduction, site) if samples == weights.shape else None
+            if fix is None:
                 choice = 'Keep the loss per sample (reduction="none"), weight it, and take the mean last.'
                 yield advice(site, message, choice, symptom=backward.site)
+                continue
+            kind = safe_if(element_count(samples) is not None)
+            finding = Finding(site, message, kind, [fix], backward.site, may_change=["loss values"])
+            is_proven = is_error and _is_a_plain_mean(fix.site)
+            yield finding if is_proven else as_advice(finding, "Each sample is to have its own weight.")
+
+
+def _is_a_plain_mean(criterion: AnySite) -> bool:
+    return not is_a(criterion, ast.Call) or not any(keyword(criterion, name) for name in ("weight", "ignore_index"))
 
 
 def _is_an_error(reduction: Node) -> bool:
@@ -70,6 +79,8 @@ def _unreduce(facts: Facts, reduction: Node, product: AnySite) -> Rewrite | None
     if not facts.callee(site):
         site = _construction(facts.source, site)
     if not is_a(site, ast.Call) or any(keyword(site, name) for name in ("reduction", "reduce", "size_average")):
+        return None
+    if reduction.op == "sum":
         return None
     if reduction.op == "mean":
         return Rewrite(site, syntax.first_argument)

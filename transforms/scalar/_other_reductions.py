@@ -1,0 +1,169 @@
+"""The signs that a loss with many elements lacks something else than their mean."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from rlfix.analysis import roles
+from rlfix.analysis.calls import holders, method_call
+from rlfix.analysis.facts import Facts
+from rlfix.analysis.gradients import gradient_inputs, upstream, value_inputs
+from rlfix.analysis.library.operations import LOSSES
+from rlfix.analysis.module import AnySite, is_a
+from rlfix.analysis.pairing import is_elementwise
+from rlfix.analysis.scopes import definition, preceding, spelled_out, variable
+from rlfix.analysis.tree import last_name
+from rlfix.analysis.values import Node, element_count, is_wide
+from rlfix.analysis.wording import line_of, quoted
+from rlfix.repair import syntax
+from rlfix.repair.rule import Reading, Rewrite
+from rlfix.repair.syntax import cst
+
+_ARITHMETIC = ("mul", "div", "add", "sub", "neg", "add_", "sub_", "mul_", "div_")
+_COUNTS = ("len", "size", "numel", "nelement", "sum", "count_nonzero")
+
+
+@dataclass(frozen=True)
+class Sign:
+    site: AnySite
+    why: str
+    readings: tuple[Reading | str, ...]
+
+
+def parts(loss: Node) -> list[Node]:
+    """What the loss is made of by arithmetic that reduces nothing."""
+    return list(upstream([loss], lambda node: gradient_inputs(node) if node.op in _ARITHMETIC else ()))
+
+
+def sign_against_a_mean(facts: Facts, loss: Node, held: AnySite) -> Sign | None:
+    """`held` is the expression that gives the loss to backward."""
+    checks = (_early_reductions, _counts, _summed_terms, _axes_of_outputs)
+    return next((sign for check in checks for sign in check(facts, loss, held)), None)
+
+
+def _scalings(loss: Node) -> Iterator[Node]:
+    """The products and quotients that scale the loss's elements, or the weights that it is multiplied by."""
+    wide = upstream([loss], lambda x: gradient_inputs(x) if x.op in _ARITHMETIC and x.shape != () else ())
+    linear = [part for part in wide if part.op in _ARITHMETIC and part.shape != ()]
+    weights = (source for part in linear if part.op in ("mul", "mul_") for source in part.inputs if not source.graph)
+    return (x for x in (*linear, *weights) if x.op.removesuffix("_") in ("mul", "div") and x.shape != ())
+
+
+def _last_operand(node: Node) -> AnySite | None:
+    if is_a(node.site, ast.BinOp):
+        return node.site.at(node.site.node.right)
+    if is_a(node.site, ast.AugAssign):
+        return node.site.at(node.site.node.value)
+    return node.site.at(node.site.node.args[-1]) if is_a(node.site, ast.Call) and node.site.node.args else None
+
+
+def _early_reductions(facts: Facts, loss: Node, held: AnySite) -> Iterator[Sign]:
+    for product in (node for node in _scalings(loss) if node.op == "mul" and node.graph):
+        last, site = _last_operand(product), product.site
+        if not (site and is_a(site, ast.BinOp) and is_a(last, ast.Call)) or last.node.args or last.node.keywords:
+            continue
+        if (weights := method_call(last, "mean", "sum")) and all(x.shape == loss.shape for x in facts.tensors(weights)):
+            whole = Reading("It is meant for the whole product.", [Rewrite(site, _bracketed)], ["loss values"])
+            yield Sign(site, f"{quoted(last)} reduces only the last factor.", (whole, mean(held)))
+
+
+def _bracketed(node: cst.BinaryOperation) -> cst.BaseExpression:
+    call = cst.ensure_type(node.right, cst.Call)
+    product = syntax.parenthesized(node.with_changes(right=syntax.receiver(call)))
+    return call.with_changes(func=call.func.with_changes(value=product))
+
+
+def _counts(facts: Facts, loss: Node, held: AnySite) -> Iterator[Sign]:
+    for node in _scalings(loss):
+        divisors = [_last_operand(node)] if node.op.startswith("div") else _reciprocals(node)
+        if node.site and any(x and _may_be_a_count(facts, x, loss, node) for x in divisors):
+            why = f"{quoted(node.site)} may already divide by a count, and a mean would then divide twice."
+            is_a_term = is_a(node.site, ast.BinOp) and node.graph and _is_one_of_several_terms(loss, node)
+            yield Sign(node.site, why, (total(node.site if is_a_term else held), mean(held)))
+
+
+def _is_one_of_several_terms(loss: Node, node: Node) -> bool:
+    return any(part.op in ("add", "sub") and part.time > node.time for part in parts(loss))
+
+
+def _reciprocals(product: Node) -> list[AnySite | None]:
+    """The `n` of a factor `1 / n`."""
+    written = product.site.node if product.site else None
+    factors = (written.left, written.right) if isinstance(written, ast.BinOp) else ()
+    made = (definition(product.path[-1].at(factor)) for factor in factors)
+    fractions = (x for x in made if is_a(x, ast.BinOp) and isinstance(x.node.op, ast.Div))
+    return [x.at(x.node.right) for x in fractions if isinstance(x.node.left, ast.Constant)]
+
+
+def _may_be_a_count(facts: Facts, divisor: AnySite, loss: Node, division: Node) -> bool:
+    if isinstance(divisor.node, ast.Constant):
+        return divisor.node.value != 2 and divisor.node.value in (*(loss.shape or ()), element_count(loss.shape))
+    if tensors := facts.tensors(divisor):
+        behind = upstream(tensors, lambda node: node.inputs if is_elementwise(node) or node.op == "item" else ())
+        are_whole = all(node.dtype == "int64" for node in tensors)
+        return are_whole or any(node.op in _COUNTS and not node.graph for node in behind)
+    is_counted = any(last_name(getattr(x.node, "func", x.node)) in (*_COUNTS, "shape") for x in spelled_out(divisor))
+    return is_counted or division.graph is not False  # a plain number that the source does not explain
+
+
+def _summed_terms(facts: Facts, loss: Node, held: AnySite) -> Iterator[Sign]:
+    """Beside a sum over the same samples, a mean would change the balance of the terms."""
+    terms = upstream([loss], lambda x: gradient_inputs(x) if x.op in _ARITHMETIC else ())
+    for term in (node for node in terms if node.op == "sum" and node.shape == () and node.site):
+        summed = upstream(term.inputs, lambda x: gradient_inputs(x) if is_elementwise(x) else ())
+        wide = [node for user in terms[term] for node in user.inputs if node.shape != () and node.graph]
+        if term.site and not any(node.leaf for node in summed):
+            sums = [total(site) for node in wide for user in terms[term] for site in holders(user.path[-1:], node)]
+            why = f"The term at {line_of(term.site, held)} is a sum over its samples, so this one may be as well."
+            yield Sign(held, why, (*sums[:1], mean(held)))
+
+
+def _axes_of_outputs(facts: Facts, loss: Node, held: AnySite) -> Iterator[Sign]:
+    """An axis over actions or classes is not averaged, but picked from or summed."""
+    sources = upstream([loss], lambda x: value_inputs(x) if _keeps_axes(x) and x.shape != () else ())
+    for node in (node for node in sources if node.graph and node.site):
+        width = node.shape[-1] if node.shape else None
+        is_distributed = node.op in ("softmax", "log_softmax") or _is_a_joint_density(node)
+        has_targets = any(not x.graph and (x.shape is None or x.shape[-1:] in ((width,), (None,))) for x in sources)
+        if is_distributed or (node.op == "linear" and width not in (1, None) and not has_targets):
+            why = f"It has an element for each output of {quoted(node.path[-1])}, not only for each sample."
+            summed = Reading("The outputs are to be summed.", [Rewrite(held, _summed_then_averaged)], ["loss values"])
+            yield Sign(held, why, (*_picks(facts, node, sources), summed, mean(held)))
+
+
+def _keeps_axes(node: Node) -> bool:
+    return is_elementwise(node) or node.op == "broadcast_tensors" or node.op in LOSSES - {"cross_entropy", "nll_loss"}
+
+
+def _is_a_joint_density(node: Node) -> bool:
+    """The log-density of each dimension of an action. A categorical one has picked already."""
+    has_picked = node.op == "squeeze" or (node.op == "log_prob" and len(node.inputs) == 1)
+    return node.callee == "log_prob" and not has_picked and is_wide(node.shape[1:] if node.shape else None)
+
+
+def _summed_then_averaged(node: cst.BaseExpression) -> cst.BaseExpression:
+    return syntax.method(syntax.method(node, "sum", "-1"), "mean")
+
+
+def _picks(facts: Facts, outputs: Node, sources: dict[Node, list[Node]]) -> Iterator[Reading | str]:
+    """The outputs of one sample, indexed by the nearest variable that was drawn or chosen from them."""
+    uses = [site for user in sources[outputs] for site in holders(user.path[-1:], outputs)]
+    earlier = (x for use in uses[:1] for x in preceding(use) if is_a(x, ast.Assign) and outputs.rank == 1)
+    for statement in earlier:
+        calls = {last_name(x.node.func) for x in statement.walk() if is_a(x, ast.Call)}
+        if calls & {"sample", "multinomial", "argmax", "choice"} and (name := variable(statement.node.targets[0])):
+            fix = [Rewrite(use, syntax.indexing(name)) for use in uses]
+            yield Reading(f"Only the output for `{name}` is meant.", fix, ["loss values"])
+            return
+    if outputs.op != "log_prob" and not roles.is_likelihood(outputs):
+        yield "If only the chosen action counts, pick it out, as with gather."
+
+
+def mean(site: AnySite) -> Reading:
+    return Reading("The mean of all elements is meant.", [Rewrite(site, syntax.calling("mean"))])
+
+
+def total(site: AnySite) -> Reading:
+    return Reading("Their sum is meant.", [Rewrite(site, syntax.calling("sum"))], ["loss values"])
