@@ -59,9 +59,8 @@ class _Search:
             return
         likelihood, weight = terms
         critic = (graph.under[weight] - graph.under[likelihood]) & moved
-        is_evident = bool(critic) and self._has_a_baseline(graph, node, weight, critic)
-        if is_evident or (critic and roles.is_likelihood(likelihood)):
-            yield "weight", weight, is_evident
+        if critic and roles.is_likelihood(likelihood):
+            yield "weight", weight, self._has_a_baseline(graph, node, weight, critic)
 
     def _has_a_baseline(self, graph: Graph, product: Node, weight: Node, critic: Parameters) -> bool:
         """Whether the weight is a difference with an estimate, which a loss that the product has no part in fits."""
@@ -89,9 +88,10 @@ class _Search:
 
     @cached_property
     def _detached(self) -> set[object]:
-        """Where the values are made that the program detaches, as they are or less an estimate."""
-        seen = (value for values in self.training.trace.values.values() for value in values)
-        cuts = [node.inputs[0] for node in seen if isinstance(node, Node) and node.op in roles.DETACHES and node.inputs]
+        """Where the values are made that a policy gradient's weight detaches, as they are or less an estimate."""
+        products = (node for call in self.training.backwards for node in self.training.graph(call).inner)
+        weights = upstream((terms[1] for terms in map(roles.coefficient, products) if terms), value_inputs)
+        cuts = [node.inputs[0] for node in weights if node.op in roles.DETACHES and node.inputs]
         errors = upstream(cuts, lambda node: value_inputs(node) if node.op == "sub" or node.op in CARRIERS else ())
         return {node.path for node in errors if node.graph}
 

@@ -11,6 +11,7 @@ from typing import Literal
 
 from rlfix.analysis import roles
 from rlfix.analysis.facts import Facts
+from rlfix.analysis.gaps import Claim, Uncleared
 from rlfix.analysis.gradients import NOTHING, Edge, Graph, Parameters, is_undecided, upstream
 from rlfix.analysis.library.operations import CARRIERS, LAYER_OPERATIONS
 from rlfix.analysis.staleness import FREED, MODIFIED, Staleness, staleness
@@ -39,6 +40,12 @@ class Diagnosis:
     nodes: tuple[Node, ...] = ()
     edges: tuple[Edge, ...] = ()
     within: Backward | None = None  # the call whose graph holds the edges, or that must retain
+
+    @property
+    def assumes(self) -> list[Claim]:
+        """That no unseen code has replaced the stale values. Within one iteration, none is likely to."""
+        is_kept = self.cause in ("prediction", "constant", "carried", "accumulator", "uncleared")
+        return [Uncleared(self.nodes, until=self.stale.backward)] if is_kept else []
 
 
 def diagnoses(facts: Facts) -> list[Diagnosis]:
@@ -109,7 +116,7 @@ def _carried(stale: Staleness) -> Iterator[Diagnosis]:
             paths = {source.path for source in sources if source.graph and source.site}
             if any(successor.path in paths for successor in graph.above(later)):
                 recurring.append(node)
-    sums = [node for node in recurring if _is_running_sum(stale.graph, node)]
+    sums = [node for node in recurring if _is_running_sum(graph, node) or _is_a_total(graph, node)]
     if sums:
         yield Diagnosis("accumulator", stale, tuple(sums))
     if state := [node for node in recurring if node not in sums]:
@@ -119,6 +126,13 @@ def _carried(stale: Staleness) -> Iterator[Diagnosis]:
 def _is_running_sum(graph: Graph, node: Node) -> bool:
     """Whether the node is only ever added to, on its way to the loss."""
     return all(roles.is_linear(other) for other in graph.above([node]) if other is not node)
+
+
+def _is_a_total(graph: Graph, node: Node) -> bool:
+    """Whether it only grows by addition, and meets no layer and no target on its way to the loss."""
+    above = graph.above([node])
+    is_a_sum = node.op.removesuffix("_") in ("add", "sub") and all(map(roles.is_linear, graph.consumers[node]))
+    return is_a_sum and all(x is node or roles.is_linear(x) or x.op in ("sqrt", "log", "pow") for x in above)
 
 
 def _frontier(stale: Staleness) -> Iterator[Diagnosis]:
@@ -200,5 +214,16 @@ def _within_one_step(stale: Staleness) -> Diagnosis:
         edges = [(user, node) for node in common for user in graph.consumers[node] if user not in common]
         return Diagnosis("foreign", stale, edges=tuple(sorted(edges, key=lambda edge: edge[0].time)), within=earlier)
     fed_by_both = [step for step in training.next_steps(stale.backward) if step.parameters & purpose & stale.purpose]
-    is_entangled = len({step.optimizer for step in fed_by_both}) > 1 and earlier.path != stale.backward.path
+    optimizers = {step.optimizer for step in fed_by_both}
+    is_entangled = (
+        len(optimizers) > 1 or _runs_through_the_other(stale, earlier)
+    ) and earlier.path != stale.backward.path
     return Diagnosis("entangled" if is_entangled else "shared", stale, tuple(common), within=earlier)
+
+
+def _runs_through_the_other(stale: Staleness, earlier: Backward) -> bool:
+    """Whether one loss has an optimizer of its own, and also reaches all that the other loss is there to train."""
+    training = stale.training
+    smaller, larger = sorted((training.purpose(earlier), stale.purpose), key=len)
+    steps = training.next_steps(stale.backward)
+    return smaller < larger and any(step.parameters & larger and not step.parameters & smaller for step in steps)

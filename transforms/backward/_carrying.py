@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import ast
+from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import pairwise, takewhile
 
 from rlfix.analysis.calls import has_stars, keyword, method_call
 from rlfix.analysis.facts import Facts
@@ -114,10 +115,11 @@ def _is_global(site: AnySite, name: str) -> bool:
     )
 
 
-def last_change(carrier: Carrier) -> Statement:
-    """The update, or the last statement after it in its block that still sets the variable."""
+def last_change(carrier: Carrier, users: Sequence[Node]) -> Statement:
+    """The update, or the last statement after it in its block that sets the variable before any of `users` takes it."""
     block = block_of(carrier.update)
-    later = block[block.index(carrier.update) + 1 :]
+    taking = {site.statement for user in users for site in user.path}
+    later = list(takewhile(lambda statement: statement not in taking, block[block.index(carrier.update) + 1 :]))
     return next(
         (x for x in reversed(later) if carrier.name in writes(x) and isinstance(x.node, ast.Assign)), carrier.update
     )

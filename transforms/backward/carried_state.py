@@ -3,7 +3,10 @@
 It is detached once after each step, which is truncated backpropagation through time. Detaching it at every time step
 would run too, and stop the network from learning across time; `retain_graph` would keep every chunk alive.
 
-Withheld where the state is not a tensor, or a tuple or list of them, in a variable that the training loop can see.
+It is written where every forward value stays as it is and every parameter that each pass uses is still reached, so the
+detach goes before a learned start state is mixed in. Only advice, with the patch, where a parameter would lose its
+gradient, and where the state is a plain sum, which may be meant to start afresh. No patch is offered where the state
+is not a tensor, or a tuple or list of them, in a variable that the training loop can see.
 
 Example:
       cell = nn.GRUCell(4, 4)
@@ -23,13 +26,17 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
+from rlfix.analysis.diagnoses import Diagnosis
 from rlfix.analysis.facts import Facts
+from rlfix.analysis.gradients import upstream
 from rlfix.analysis.scopes import function_name, unused_name, variable
 from rlfix.analysis.values import NONE, Node, Seq, Value
-from rlfix.analysis.wording import quoted
-from rlfix.repair.rule import Change, Finding, Insert, Rule, advice, safe_if
+from rlfix.analysis.wording import line_of, quoted
+from rlfix.repair.readings import as_advice
+from rlfix.repair.rule import Change, Finding, Insert, Reading, Rule, advice, safe_if
 
 from ._carrying import Carrier, carrier, last_change
+from ._resetting import reset
 from ._stale import STALE_ERRORS, diagnosed, needless_retain, what_happened
 
 
@@ -41,16 +48,49 @@ def find(facts: Facts) -> Iterator[Finding]:
         site = found[0].read if found else diagnosis.nodes[0].site or loss
         message = f"{quoted(site)} carries a graph into the next iteration, which {what_happened(stale, site)}."
         lines = [_detachment(facts, x) for x in sorted(found, key=lambda x: (x.read.line, x.read.start))]
-        anchors = {last_change(x) for x in found}
+        anchors = {last_change(x, _users(diagnosis)) for x in found}
         if None in carriers or None in lines or any(isinstance(anchor.node, ast.Return) for anchor in anchors):
-            yield advice(site, message, "Detach the state once after each optimizer step.", symptom=loss)
+            choice = "Detach the state once after each optimizer step."
+            yield advice(site, message, choice, symptom=loss, assumes=diagnosis.assumes)
             continue
         anchor = max(anchors, key=lambda statement: statement.line)
         fix: list[Change] = [
             Insert(anchor, "\n".join(line for line in lines if line)),
             *needless_retain(stale.training, stale.backward),
         ]
-        yield Finding(site, message, safe_if(stale.certain), fix, loss, may_change=["cuts"])
+        kind = safe_if(stale.certain)
+        finding = Finding(site, message, kind, fix, loss, may_change=["cuts"], assumes=diagnosis.assumes)
+        if maker := _starved_by_a_detach(diagnosis):
+            why = f"The parameters that {line_of(maker.site, site)} uses learn only through it."
+            choice = "Detach what they work on, and apply them after the step."
+            yield as_advice(finding, "Detach it all, so that they stop learning.", choice, because=why)
+        elif all(_is_a_plain_sum(diagnosis, node) for node in diagnosis.nodes):
+            resets = [change for state in found if (change := reset(facts, state))]
+            afresh = [Reading("It is to start afresh for each update.", resets)] if len(resets) == len(found) else []
+            yield as_advice(finding, "It is to keep its value from update to update.", *afresh)
+        else:
+            yield finding
+
+
+def _users(diagnosis: Diagnosis) -> list[Node]:
+    """What the next pass first makes of the state."""
+    graph, previous = diagnosis.stale.graph, diagnosis.stale.previous
+    return [x for node in diagnosis.nodes for x in graph.consumers[node] if previous and x.time > previous.time]
+
+
+def _starved_by_a_detach(diagnosis: Diagnosis) -> Node | None:
+    """An operation that prepares the state for the next pass, with parameters that nothing else there uses."""
+    stale, graph = diagnosis.stale, diagnosis.stale.graph
+    lost = stale.purpose.difference(graph.reached(lambda node: node in diagnosis.nodes))
+    prepared = (node for node in upstream(diagnosis.nodes, graph.inputs) if node not in stale.shared)
+    return next((node for node in prepared if not lost.isdisjoint(node.inputs)), None)
+
+
+def _is_a_plain_sum(diagnosis: Diagnosis, node: Node) -> bool:
+    """Whether the next pass only adds to it, and computes nothing else from the old value."""
+    start = diagnosis.stale.previous.time if diagnosis.stale.previous else node.time
+    later = [user for user in diagnosis.stale.graph.consumers[node] if user.time > start]
+    return all(x.op.removesuffix("_") == "add" for x in (node, *later)) and all(x.site is node.site for x in later)
 
 
 def _detachment(facts: Facts, state: Carrier) -> str | None:

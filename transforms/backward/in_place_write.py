@@ -3,9 +3,9 @@
 The message is the same as for an early step, but the cause is `*=`, an item assignment, a method that ends in `_`, or
 `inplace=True`. The operation is made to give a new tensor.
 
-Withheld where the write is to a parameter, or where the program reads the changed tensor under another name. A
-function that overwrites an activation that it was given, and returns a result, is the exception: its caller then keeps
-the old values.
+It is written where all that goes on to use the changed tensor gets it from the variable that is written, so that every
+forward value stays as it is. Only advice, with the patch, where the tensor is also read under another name, from a
+list or tuple that holds it, or by the function's caller. No patch is offered for a write to a parameter.
 
 Example:
       chances = torch.sigmoid(net(states))
@@ -20,18 +20,19 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from rlfix.analysis.calls import keyword, method_call
+from rlfix.analysis.calls import holders, keyword, method_call
 from rlfix.analysis.facts import Facts
 from rlfix.analysis.library.operations import OPERATIONS
 from rlfix.analysis.module import AnySite, Site, is_a
 from rlfix.analysis.overwrites import Overwrite, overwrites
 from rlfix.analysis.scopes import parameters_of, variable
 from rlfix.analysis.staleness import MODIFIED
+from rlfix.analysis.storing import container_of
 from rlfix.analysis.trace import Write
 from rlfix.analysis.values import Node
 from rlfix.analysis.wording import line_of, quoted
 from rlfix.repair import syntax
-from rlfix.repair.rule import Change, Finding, Insert, Licence, Rewrite, Rule, advice, safe_if
+from rlfix.repair.rule import Change, Finding, Insert, Reading, Rewrite, Rule, advice, safe_if
 from rlfix.repair.syntax import cst
 
 _ERRORS = (MODIFIED, "is a view and is being modified inplace")
@@ -44,25 +45,53 @@ def find(facts: Facts) -> Iterator[Finding]:
         write = overwrite.write
         # Of several writes in a row, repairing the first may give the others a tensor of their own.
         if write.site and write.target not in results:
-            yield _finding(facts, overwrite, write.site)
+            finding = _finding(facts, overwrite, write.site)
+            # Branches that the source does not settle may never run together.
+            if finding.fix or overwrite.certain or facts.raised_at(overwrite.backward.site, *_ERRORS):
+                yield finding
 
 
 def _finding(facts: Facts, overwrite: Overwrite, site: AnySite) -> Finding:
     write, loss = overwrite.write, overwrite.backward.site
     needing = line_of(overwrite.needed_by.site, site)
     message = f"{quoted(site)} overwrites a tensor that the gradient of {needing} needs."
-    is_the_callers = _is_an_argument(write, site)
-    is_kept_up = is_the_callers and _is_written_again(overwrite)  # as a cache is, call after call
-    is_a_side_effect = is_the_callers and write.target.storage.graph and _gives_a_result(write, site)
-    readers = [x for x in _other_readers(facts, write, site) if x.scope is site.scope or not is_a_side_effect]
-    fix = None if write.target.storage.leaf or is_kept_up or readers else _out_of_place(facts, write.result, site)
+    fix = None if write.target.storage.leaf else _out_of_place(facts, write.result, site)
+    choices = ("Make the change after the backward call.", "Or make it on a copy, and hand that to all who need it.")
     if fix is None:
-        choices = ("Make the change after the backward call.", "Or make it on a copy, from .clone().")
         return advice(site, message, *choices, symptom=loss)
-    licences: list[Licence] = []
-    if is_a_side_effect:
-        message, licences = f"{message} It is the caller's, which now keeps its values.", ["loss values"]
-    return Finding(site, message, safe_if(overwrite.certain), [fix], loss, may_change=licences)
+    if other := _other_holder(facts, overwrite, site):
+        alone = Reading(f"Give it a new tensor. {other} then keeps the old values.", [fix], ["loss values"])
+        return advice(site, message, alone, *choices, symptom=loss)
+    return Finding(site, message, safe_if(overwrite.certain), [fix], loss)
+
+
+def _other_holder(facts: Facts, overwrite: Overwrite, site: AnySite) -> str | None:
+    """Who else may rely on the write."""
+    write = overwrite.write
+    if readers := _other_readers(facts, overwrite, site):
+        return f"{quoted(readers[0])} at {line_of(readers[0], site)}"
+    if _is_an_argument(write, site) and (_is_written_again(overwrite) or not _gives_a_result(write, site)):
+        return "The caller"
+    return "The list or tuple that holds it" if _is_taken_from_a_container(facts, overwrite, site) else None
+
+
+def _is_taken_from_a_container(facts: Facts, overwrite: Overwrite, site: AnySite) -> bool:
+    """Whether the result is used out of a container, although it is not put into one after the write."""
+    result, target = overwrite.write.result, _target(facts, site)
+    if target is None or any(_is_handed_on(read) for read in (*result.seen, site) if read.scope is site.scope):
+        return False
+    users = [user for user in overwrite.training.graph(overwrite.backward).consumers.get(result, ()) if user.site]
+    for user in users:
+        given = holders(user.path, result)
+        is_an_item = any(is_a(x, ast.Subscript) and x.text != target.text and x.scope is site.scope for x in given)
+        if is_an_item or not (given or is_a(user.site, ast.AugAssign) or user.op.endswith("_")):
+            return True
+    return False
+
+
+def _is_handed_on(read: AnySite) -> bool:
+    is_packed = isinstance(read.parent.node, ast.Tuple | ast.List | ast.Dict | ast.Return | ast.Yield)
+    return is_packed or container_of(read) is not None
 
 
 def _is_an_argument(write: Write, site: AnySite) -> bool:
@@ -100,14 +129,16 @@ def _target(facts: Facts, site: AnySite) -> AnySite | None:
     return site.at(target) if target is not None and is_plain else None
 
 
-def _other_readers(facts: Facts, write: Write, site: AnySite) -> list[AnySite]:
+def _other_readers(facts: Facts, overwrite: Overwrite, site: AnySite) -> list[AnySite]:
     """The reads, after the write, of variables that held the tensor before it, other than the one written."""
-    target = _target(facts, site)
+    write, target = overwrite.write, _target(facts, site)
     if target is None or (mine := variable(target.node)) is None:
         return []
     held = (*write.target.seen.items(), *write.target.storage.seen.items())
     before = {(x.scope, variable(x.node)) for x, time in held if time < write.time}
-    after = [*write.result.seen, *(x for x, time in write.target.storage.seen.items() if time > write.time)]
+    writes = (x for x in overwrite.training.trace.every(Write) if x.target.storage is write.target.storage)
+    after = [read for other in writes if other.time >= write.time for read in other.result.seen]
+    after += [read for read, time in write.target.storage.seen.items() if time > write.time]
     return [
         read
         for read in after

@@ -1,8 +1,10 @@
 """`retain_graph=True` serves no second backward call, and the loss is kept.
 
-Each kept loss then keeps all the tensors that its graph has saved, until memory runs out. The flag is removed.
+Each kept loss then keeps all the tensors that its graph has saved, until memory runs out. The flag is removed,
+which changes no gradient.
 
-Left alone where the loss is not kept, since the graph is then freed with it, and wherever any call shares the graph.
+Left alone where the loss is not kept, since the graph is then freed with it, and wherever any call shares the graph,
+or code that is not followed could.
 
 Example:
       history = []
@@ -21,7 +23,7 @@ import ast
 from collections.abc import Iterator
 
 from rlfix.analysis.facts import Facts
-from rlfix.analysis.gradients import Training
+from rlfix.analysis.gaps import Unreached
 from rlfix.analysis.module import AnySite
 from rlfix.analysis.scopes import variable
 from rlfix.analysis.staleness import staleness
@@ -35,7 +37,7 @@ from ._stale import needless_retain
 def find(facts: Facts) -> Iterator[Finding]:
     for training in facts.trainings:
         retaining = [call for call in training.backwards if call.retains]
-        for call in retaining if retaining and _is_followed_in_full(training) else ():
+        for call in retaining if all(root.graph is not None for x in training.backwards for root in x.roots) else ():
             repeats = [other for other in retaining if other.site is call.site]
             kept = next((site for root in call.roots for site in root.seen if _is_kept(site)), None)
             if not (call.site and kept) or len(repeats) < 2 or any(staleness(training, x).shared for x in repeats):
@@ -45,13 +47,7 @@ def find(facts: Facts) -> Iterator[Finding]:
                 "so every step's graph stays in memory."
             )
             if fix := needless_retain(training, call):
-                yield Finding(call.site, message, Kind.SAFE, fix)
-
-
-def _is_followed_in_full(training: Training) -> bool:
-    """Code that is not followed may need the graph."""
-    knows_the_losses = all(root.graph is not None for call in training.backwards for root in call.roots)
-    return training.trace.whole and not training.trace.escapes and knows_the_losses
+                yield Finding(call.site, message, Kind.SAFE, fix, assumes=[Unreached(training.graph(call).inner)])
 
 
 def _is_kept(site: AnySite) -> bool:

@@ -1,7 +1,7 @@
 """A list still holds the last episode's terms, with their graphs.
 
 Only advice: the lists that belong with it (rewards, masks) must be emptied too, and whether old episodes are meant to
-be trained on again is the author's to say.
+be trained on again is the author's to say. The patch that is shown empties all the lists that are filled beside it.
 
 Example:
       terms = []
@@ -14,15 +14,18 @@ Example:
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Iterator
 
+from rlfix.analysis.calls import method_call
 from rlfix.analysis.diagnoses import Diagnosis
 from rlfix.analysis.facts import Facts
 from rlfix.analysis.gradients import upstream
-from rlfix.analysis.module import AnySite
+from rlfix.analysis.module import AnySite, is_a
+from rlfix.analysis.scopes import block_of, class_of, receiver_name, variable
 from rlfix.analysis.storing import container_of
 from rlfix.analysis.wording import quoted
-from rlfix.repair.rule import Finding, Rule, advice
+from rlfix.repair.rule import Finding, Insert, Reading, Rule, advice
 
 from ._stale import STALE_ERRORS, diagnosed, what_happened
 
@@ -38,10 +41,29 @@ def find(facts: Facts) -> Iterator[Finding]:
             f"whose graph {what_happened(diagnosis.stale, site)}."
         )
         choices = (
-            "Empty it after each update, with the lists that go with it.",
+            _emptying(diagnosis, holder),
             "To train on old episodes again, keep their states and actions, and compute these values anew.",
         )
-        yield advice(site, message, *choices, symptom=loss)
+        yield advice(site, message, *choices, symptom=loss, assumes=diagnosis.assumes)
+
+
+def _emptying(diagnosis: Diagnosis, holder: AnySite | None) -> Reading | str:
+    meaning, step = "Empty it after each update, with the lists that go with it.", diagnosis.stale.step
+    calls = reversed(step.path) if step else ()
+    update = next((call for call in calls if holder and _sees(call, holder)), None)
+    if holder is None or update is None or isinstance(update.statement.node, ast.Return):
+        return meaning
+    beside = (x.at(x.node.value) for x in block_of(holder.statement) if is_a(x, ast.Expr))
+    lists = [filled.text for call in beside if (filled := method_call(call, "append")) and _sees(update, filled)]
+    lines = "\n".join(f"{name}.clear()" for name in dict.fromkeys(lists))
+    return Reading(meaning, [Insert(update.statement, lines)]) if lines else meaning
+
+
+def _sees(call: AnySite, holder: AnySite) -> bool:
+    """Whether the list goes by the same name there."""
+    owner = (variable(holder.node) or "").partition(".")[0]
+    in_same_object = owner == receiver_name(holder) and class_of(call) is class_of(holder)
+    return bool(owner) and (call.scope is holder.scope or in_same_object)
 
 
 def _list(diagnosis: Diagnosis) -> AnySite | None:

@@ -2,8 +2,10 @@
 
 The sum is given its first value again for each update.
 
-Withheld where that first value cannot be found, or where the sum is read after the step and the reset has no other
-place.
+It is written where the old losses are only added to, and the loss is scaled by nothing else that runs on from update to
+update. Only advice, with each patch, where it is divided by a count that is not reset either, and where the old sum
+is scaled down, as in a moving average. No patch is offered where the first value cannot be found, or where the sum is
+read after the step and the reset has no other place.
 
 Example:
     - total = 0
@@ -21,13 +23,17 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
+from rlfix.analysis.calls import holders, operands_of
+from rlfix.analysis.diagnoses import Diagnosis
 from rlfix.analysis.facts import Facts
-from rlfix.analysis.module import AnySite, Site
-from rlfix.analysis.scopes import block_of, function_name, preceding, reads, variable, writes
+from rlfix.analysis.module import AnySite
+from rlfix.analysis.scopes import class_of, function_name, reads, spelled_out, variable, writes
 from rlfix.analysis.wording import quoted
-from rlfix.repair.rule import Change, Finding, Insert, Move, Rule, advice, safe_if
+from rlfix.repair.readings import as_advice
+from rlfix.repair.rule import Finding, Reading, Rule, advice, safe_if
 
 from ._carrying import Carrier, carrier
+from ._resetting import reset
 from ._stale import STALE_ERRORS, diagnosed, needless_retain
 
 
@@ -37,53 +43,55 @@ def find(facts: Facts) -> Iterator[Finding]:
         totals = [carrier(facts, stale, node) for node in diagnosis.nodes]
         site = totals[0].read if totals[0] else diagnosis.nodes[0].site or loss
         message = f"{quoted(site)} still holds the losses of the last update, with their graph."
-        reset = _reset(facts, totals[0]) if totals[0] else None
-        if reset is None:
-            yield advice(site, message, "Set it back to zero after each optimizer step.", symptom=loss)
-        else:
-            fix = [reset, *(needless_retain(stale.training, stale.backward) if len(totals) == 1 else ())]
-            yield Finding(site, message, safe_if(stale.certain), fix, loss)
-
-
-def _first_value(total: Carrier) -> tuple[Site[ast.Assign], AnySite] | None:
-    """The assignment that starts the sum, and the value that it gives."""
-    name = variable(total.read.node)
-    nearby = [site for site in preceding(total.update) if isinstance(site.node, ast.Assign)]
-    constructors = [site for site in total.read.module.every(ast.Assign) if function_name(site) == "__init__"]
-    for site in (*nearby, *(site for site in constructors if site.scope.parent is total.read.scope.parent)):
-        assignment = site.node
-        if not isinstance(assignment, ast.Assign) or name in reads(site):
+        total, change = totals[0], reset(facts, totals[0]) if totals[0] else None
+        if total is None or change is None:
+            choice = "Set it back to zero after each optimizer step, with any count that goes with it."
+            yield advice(site, message, choice, symptom=loss, assumes=diagnosis.assumes)
             continue
-        for target in assignment.targets:
-            pairs = [(target, assignment.value)]
-            if isinstance(target, ast.Tuple) and isinstance(assignment.value, ast.Tuple):
-                pairs = list(zip(target.elts, assignment.value.elts, strict=False))
-            for part, value in pairs:
-                if variable(part) == name:
-                    return site.at(assignment), site.at(value)
+        fix = [change, *(needless_retain(stale.training, stale.backward) if len(totals) == 1 else ())]
+        finding = Finding(site, message, safe_if(stale.certain), fix, loss, assumes=diagnosis.assumes)
+        if count := _running_count(diagnosis, total):
+            both = reset(facts, Carrier(count.text, count, total.update))
+            meaning = f"{quoted(count)} is to start afresh with it."
+            readings = (Reading(meaning, [*fix, both]) if both else meaning, Reading("Only the sum is.", fix))
+            why = f"It is scaled by {quoted(count)}, which runs on as well."
+            yield advice(site, f"{message} {why}", *readings, symptom=loss, assumes=diagnosis.assumes)
+        elif _decays(diagnosis):
+            choice = "If it is a moving average for the log, train on the new loss alone."
+            yield as_advice(finding, "It is to start afresh for each update.", choice)
+        else:
+            yield finding
+
+
+def _running_count(diagnosis: Diagnosis, total: Carrier) -> AnySite | None:
+    """A variable that scales the sum, and goes on growing from update to update."""
+    above = diagnosis.stale.graph.above(diagnosis.nodes)
+    scalings = (node for node in above if node.op.removesuffix("_") in ("mul", "div") and node.site)
+    for node in scalings:
+        held = {site for source in node.inputs if source in above for site in holders(node.path[-1:], source)}
+        factors = (operand for operand in operands_of(node.path[-1]) if operand not in held)
+        parts = (part for factor in factors for part in spelled_out(factor) if variable(part.node))
+        if count := next((part for part in parts if _runs_on(part, total)), None):
+            return count
     return None
 
 
-def _reset(facts: Facts, total: Carrier) -> Change | None:
-    first = _first_value(total)
-    if first is None:
-        return None
-    start, value = first
-    is_zero = isinstance(value.node, ast.Constant) or facts.callee(value).startswith("torch.")
-    if not is_zero or (start.scope is not total.update.scope and not isinstance(value.node, ast.Constant)):
-        return None
-    block, line = block_of(total.update), f"{total.name} = {value.text}"
-    loop = total.update.parent
-    if isinstance(loop.node, ast.For | ast.While) and start.scope is loop.scope and loop.contains(total.read):
-        return Move([start], block[0]) if writes(start) == {total.name} else Insert(block[0], line, "before")
-    last = block[-1]
-    if isinstance(last.node, ast.Return | ast.Break | ast.Continue):
-        return None if total.name in reads(last) or last is total.update else Insert(last, line, "before")
-    loops = total.update.loops()
-    is_read_later = bool(loops) and any(
-        total.name in reads(site) for site in map(loops[0].at, loops[0].node.body) if site.line > last.end_line
-    )
-    return None if is_read_later else Insert(last, line)
+def _runs_on(use: AnySite, total: Carrier) -> bool:
+    name, loops = variable(use.node) or "", total.update.loops()
+    if any(name in writes(loop.at(loop.node.target)) for loop in loops if isinstance(loop.node, ast.For)):
+        return True
+    around = (class_of(use) if "." in name else None) or (loops[0] if loops else use.scope)
+    statements = [site for site in around.walk() if isinstance(site.node, ast.Assign | ast.AugAssign | ast.Expr)]
+    grows = [x for x in statements if (name in writes(x) and name in reads(x)) or f"{name}.append" in reads(x)]
+    restarts = (x for x in statements if name in writes(x) or f"{name}.clear" in reads(x))
+    return bool(grows) and not any(x not in grows and function_name(x) != "__init__" for x in restarts)
+
+
+def _decays(diagnosis: Diagnosis) -> bool:
+    """Whether the old sum is scaled before the new loss is added to it."""
+    graph, start = diagnosis.stale.graph, diagnosis.stale.previous
+    users = (user for node in diagnosis.nodes for user in graph.consumers[node] if not start or user.time > start.time)
+    return any(user.op.removesuffix("_") in ("mul", "div") for user in users)
 
 
 RULE = Rule("RLF306", "loss-never-reset", find, errors=STALE_ERRORS)

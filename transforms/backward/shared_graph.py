@@ -2,8 +2,9 @@
 
 This is the one case for `retain_graph=True`: no weight changes between the calls, and both gradients are wanted.
 
-Withheld where each loss reaches the parameters of several optimizers, since retaining would add each loss's gradient
-to the other's network.
+It is written where the losses train one optimizer, or share only a trunk. Only advice, with the patch, where each loss
+reaches the parameters of several optimizers, or one runs on through the other's whole network: retaining would add its
+gradient there, and a detach may be meant instead.
 
 Example:
       values = net(states)
@@ -25,9 +26,12 @@ from rlfix.analysis.module import is_a
 from rlfix.analysis.trace import Write
 from rlfix.analysis.wording import line_of
 from rlfix.repair import syntax
+from rlfix.repair.readings import as_advice
 from rlfix.repair.rule import Finding, Rewrite, Rule, advice, safe_if
 
 from ._stale import FREED_ERRORS, diagnosed
+
+_APART = "If each loss has its own network, finish one update before the other loss, and detach what they share."
 
 
 def find(facts: Facts) -> Iterator[Finding]:
@@ -40,18 +44,15 @@ def find(facts: Facts) -> Iterator[Finding]:
         if _moves_weights_between(diagnosis):
             message = f"This backward call frees a graph that {which} uses again, after the weights have been changed."
             yield advice(second, message, "Make a new forward pass for the second loss.")
-        elif diagnosis.cause == "entangled" or has_stars(first.node) or len(first.node.args) > 2:
-            choices = (
-                "If every network is to learn from both losses, add them and call backward once.",
-                (
-                    "If each loss has its own network, finish one update before the other loss is computed, "
-                    "and detach what they share."
-                ),
-            )
-            yield advice(first, message, *choices, symptom=second)
+            continue
+        fix = [Rewrite(first, lambda call: syntax.with_keyword(call, "retain_graph", "True"))]
+        finding = Finding(first, message, safe_if(diagnosis.stale.certain), fix, second)
+        if has_stars(first.node) or len(first.node.args) > 2:
+            yield advice(first, message, "Add the losses, and call backward once.", _APART, symptom=second)
+        elif diagnosis.cause == "entangled":
+            yield as_advice(finding, "Every network is to learn from each loss that reaches it.", _APART)
         else:
-            fix = [Rewrite(first, lambda call: syntax.with_keyword(call, "retain_graph", "True"))]
-            yield Finding(first, message, safe_if(diagnosis.stale.certain), fix, second)
+            yield finding
 
 
 def _moves_weights_between(diagnosis: Diagnosis) -> bool:

@@ -4,8 +4,9 @@ Its graph belongs to weights that no longer exist. Detaching it would stop the l
 repeat the first gradient. It is computed again in each pass of the loop; or after the step, where one pass makes it
 for the next.
 
-Withheld where the prediction is not made by plain assignments before the loop, as when it is gathered from a rollout,
-or where two steps follow one forward pass.
+It is written where plain assignments make the prediction, and running them again does nothing else. Only advice, with
+the patch, where they also draw random values, such as actions, or change an object. No patch is offered where the
+prediction is gathered from a rollout, or where two steps follow one forward pass.
 
 Example:
     - values = net(states).squeeze(1)
@@ -20,6 +21,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
+from dataclasses import replace
 
 from rlfix.analysis.facts import Facts
 from rlfix.analysis.gradients import upstream
@@ -29,12 +31,18 @@ from rlfix.analysis.staleness import Staleness
 from rlfix.analysis.storing import container_of
 from rlfix.analysis.values import Node
 from rlfix.analysis.wording import line_of, quoted
+from rlfix.repair.readings import as_advice
 from rlfix.repair.rule import Change, Finding, Move, Rule, advice, safe_if
 
+from ._effects import effect_of_repeating
 from ._stale import STALE_ERRORS, diagnosed, needless_retain, what_happened
 from ._statements import Statement, common_block, makers, recomputation, statement_of
 
 Loop = Site[ast.For | ast.While]
+_CHOICES = (
+    "Keep the inputs and what was drawn, and compute the prediction from them again before each step.",
+    "Or add the losses up, and make one step of them.",
+)
 
 
 def find(facts: Facts) -> Iterator[Finding]:
@@ -44,16 +52,17 @@ def find(facts: Facts) -> Iterator[Finding]:
         move = _into_loop(stale, made) or _after_the_step(stale, made)
         site = move.statements[0] if move else _last_before_the_step(stale, made) or loss
         message = f"{quoted(site)} is computed once, and trained on after {what_happened(stale, site)} its graph."
-        if move:
-            message += f" It is now computed just before {line_of(move.before, site)}."
-            fix: list[Change] = [move, *needless_retain(stale.training, stale.backward)]
-            yield Finding(site, message, safe_if(stale.certain), fix, loss, may_change=["loss values"])
+        if move is None:
+            yield advice(site, message, *_CHOICES, symptom=loss, assumes=diagnosis.assumes)
+            continue
+        fix: list[Change] = [move, *needless_retain(stale.training, stale.backward)]
+        kind, meaning = safe_if(stale.certain), f"It is now computed just before {line_of(move.before, site)}."
+        finding = Finding(site, message, kind, fix, loss, may_change=["loss values"], assumes=diagnosis.assumes)
+        if effect := effect_of_repeating(stale.training.trace, [site.statement for site in move.statements]):
+            meaning = f"Run it again as it stands, just before {line_of(move.before, site)}. {effect}"
+            yield as_advice(finding, meaning, *_CHOICES)
         else:
-            choices = (
-                "Keep the inputs, and compute the prediction from them again before each step.",
-                "Or add the losses up, and make one step of them.",
-            )
-            yield advice(site, message, *choices, symptom=loss)
+            yield replace(finding, message=f"{message} {meaning}")
 
 
 def _last_before_the_step(stale: Staleness, made: list[Node]) -> AnySite | None:

@@ -5,8 +5,11 @@ would run, and add one loss's gradient to the other's network.
 
 The outdated part of the loss is computed after the step, which keeps the order of the updates as the author wrote
 it. Where that would need a copy or move a random draw, and the two updates are independent, the waiting update is
-moved first instead, from its zero_grad to its step. Withheld where neither can be done by moving whole statements,
-and where no zero_grad keeps the first loss's gradient out of the second step.
+moved first instead, from its zero_grad to its step. Either way, each loss trains the networks that it did.
+
+Only advice, with the patch, where the statements would draw again, change an object again, or set an attribute too
+late. No patch is offered where whole statements cannot be moved, or where no zero_grad keeps the first loss's gradient
+out of the second step.
 
 Example:
       critic = nn.Linear(1, 1)
@@ -24,23 +27,27 @@ Example:
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from rlfix.analysis.diagnoses import Diagnosis
 from rlfix.analysis.facts import Facts
 from rlfix.analysis.gradients import upstream
 from rlfix.analysis.library.operations import RANDOM_FACTORIES
-from rlfix.analysis.scopes import writes
+from rlfix.analysis.scopes import block_of, writes
 from rlfix.analysis.staleness import Staleness
 from rlfix.analysis.trace import Backward, Clear, Event, Step
 from rlfix.analysis.values import Node
 from rlfix.analysis.wording import line_of
+from rlfix.repair.readings import as_advice
 from rlfix.repair.rule import Finding, Move, Rule, advice, safe_if
 
+from ._effects import effect_of_delaying, effect_of_repeating
 from ._stale import STALE_ERRORS, diagnosed
 from ._statements import Statement, common_block, makers, recomputation, statement_of
 from ._swapping import swap
 
 _RANDOM = {*RANDOM_FACTORIES, "dropout", "normal_", "uniform_", "multinomial"}
+_UPDATE_FIRST = "Do the later update first, whole: zero_grad, backward, step."
 
 
 def find(facts: Facts) -> Iterator[Finding]:
@@ -63,16 +70,27 @@ def find(facts: Facts) -> Iterator[Finding]:
             )
             yield advice(site, message, *choices, symptom=loss)
         elif later and (swapped is None or not (later.keep or _draws(stale, later))):
-            message += " That part of the loss is now computed after the step."
-            yield Finding(site, message, safe_if(stale.certain), [later], loss, may_change=["loss values"])
+            finding = Finding(site, message, safe_if(stale.certain), [later], loss, may_change=["loss values"])
+            if effect := _effect(stale, later):
+                yield as_advice(finding, f"Compute that part of the loss after the step. {effect}", _UPDATE_FIRST)
+            else:
+                yield replace(finding, message=f"{message} That part of the loss is now computed after the step.")
         elif swapped:
             yield Finding(site, f"{message} That update now comes first.", safe_if(stale.certain), [swapped], loss)
         else:
             choices = (
                 "Compute the later loss after this step.",
-                "Do the later update first, whole: zero_grad, backward, step.",
+                _UPDATE_FIRST,
             )
             yield advice(site, message, *choices, symptom=loss)
+
+
+def _effect(stale: Staleness, move: Move) -> str | None:
+    trace, statements = stale.training.trace, [site.statement for site in move.statements]
+    if move.keep:
+        return effect_of_repeating(trace, statements)
+    block = block_of(statements[0])
+    return effect_of_delaying(trace, statements, block[block.index(statements[0]) : block.index(move.before.statement)])
 
 
 def _mixed_in(stale: Staleness, early: Step) -> Backward | None:

@@ -1,10 +1,12 @@
 """An advantage or a bootstrapped target keeps its graph, and nothing raises.
 
-The policy's loss then also moves the critic, or the target is drawn towards the prediction. It is detached where the
-program itself shows it to be a constant: a weight of a log-probability, from which an estimate is subtracted that
-another loss fits; or a criterion's target, whose error the program detaches elsewhere.
+The policy's loss then also moves the critic, or the target is drawn towards the prediction.
 
-Any other such value gets only a note, since residual-gradient and meta-gradient methods train through them.
+An advantage is detached where the program contradicts itself: it weighs the log-probability of a chosen action, which
+torch documents as the place of a constant, and the estimate that it subtracts is fitted to the returns by another loss.
+
+A target is never detached unasked, since residual-gradient methods train through it. It gets advice, with the patch,
+where a policy gradient of the same program takes it as a constant. Any other such value gets a note.
 
 Example:
       critic = nn.Linear(4, 1)
@@ -28,6 +30,7 @@ from rlfix.analysis.gradients import Edge, gradient_inputs
 from rlfix.analysis.values import Node
 from rlfix.analysis.wording import quoted
 from rlfix.repair import syntax
+from rlfix.repair.readings import as_advice
 from rlfix.repair.rule import Finding, Kind, Rewrite, Rule, safe_if
 
 from ._detaching import places_to_detach
@@ -59,7 +62,10 @@ def _detached(facts: Facts, constants: list[Constant]) -> Finding | None:
     fix = [Rewrite(site, syntax.calling("detach")) for site in sites]
     kind = safe_if(all(constant.is_certain for constant in constants))
     message = f"{quoted(sites[0])} {_HARM[first.role]}"
-    return Finding(sites[0], message, kind, fix, first.backward.site, may_change=["feeds", "cuts"])
+    finding = Finding(sites[0], message, kind, fix, first.backward.site, may_change=["feeds", "cuts"])
+    if any(constant.role == "target" for constant in constants):
+        return as_advice(finding, "It is meant as a constant.", "If it is meant to be trained through, leave it.")
+    return finding
 
 
 def _narrowest(user: Node, value: Node) -> Edge:

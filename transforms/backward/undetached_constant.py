@@ -5,6 +5,8 @@ by it. Their graph is freed by another backward call, or outdated by a step. The
 or else where they are used; `retain_graph` would leak, raise, or train on stale gradients.
 
 A value counts as a constant only if every parameter that the loss is meant to train is still reached without it.
+Only advice, with each patch, where it is made once from parameters that go on learning, since a detach would freeze it;
+and where another network's step would apply this loss's gradient, which may be meant.
 
 Example:
       old = net(states).exp()
@@ -28,13 +30,16 @@ from rlfix.analysis.gradients import NOTHING, Edge, Training
 from rlfix.analysis.library.modules import parameters
 from rlfix.analysis.module import AnySite
 from rlfix.analysis.scopes import mentions
+from rlfix.analysis.staleness import Staleness
 from rlfix.analysis.trace import Backward
 from rlfix.analysis.values import is_module
-from rlfix.analysis.wording import quoted
+from rlfix.analysis.wording import line_of, quoted
 from rlfix.repair import syntax
-from rlfix.repair.rule import Finding, Rewrite, Rule, advice, safe_if
+from rlfix.repair.readings import as_advice
+from rlfix.repair.rule import Finding, Reading, Rewrite, Rule, advice, safe_if
 
 from ._detaching import places_to_detach
+from ._outdated import computed_anew, left_behind
 from ._stale import STALE_ERRORS, diagnosed, needless_retain, what_happened
 
 
@@ -62,11 +67,33 @@ def find(facts: Facts) -> Iterator[Finding]:
                 message,
                 "Detach it where it is stored or used, or compute it under torch.no_grad().",
                 symptom=loss,
+                assumes=diagnosis.assumes,
             )
             continue
         fix = [Rewrite(place, syntax.calling("detach")) for place in places if place]
         fix += needless_retain(stale.training, stale.backward) if diagnosis.within is stale.backward else []
-        yield Finding(site, message, safe_if(stale.certain), fix, loss, may_change=["feeds", "cuts"])
+        kind = safe_if(stale.certain)
+        finding = Finding(site, message, kind, fix, loss, may_change=["feeds", "cuts"], assumes=diagnosis.assumes)
+        if frozen := left_behind(facts, diagnosis):
+            why = f"It is made once, at {line_of(frozen.site, site)}, from parameters that go on learning."
+            anew = computed_anew(frozen, [place for place in places if place])
+            yield as_advice(finding, "It is to keep its first value.", anew, because=why)
+        elif diagnosis.cause == "foreign" and _would_be_applied(diagnosis.stale, diagnosis.within):
+            both = Reading("Both losses are to train that network.", _retaining(diagnosis.within))
+            yield as_advice(finding, "Each loss is to train its own network only.", both)
+        else:
+            yield finding
+
+
+def _would_be_applied(stale: Staleness, earlier: Backward) -> bool:
+    """Whether the later step would apply the earlier loss's gradient too. Adversaries pass through each other."""
+    training = stale.training
+    is_fed = any(earlier in training.feeds[step] for step in training.next_steps(stale.backward))
+    return is_fed and not stale.graph.leaves & training.purpose(earlier)
+
+
+def _retaining(call: Backward) -> list[Rewrite]:
+    return [Rewrite(site, lambda node: syntax.with_keyword(node, "retain_graph", "True")) for site in call.path[-1:]]
 
 
 def _is_needed_by_another(training: Training, within: Backward, edges: Sequence[Edge]) -> bool:
