@@ -15,6 +15,7 @@ from rlfix.analysis.trace import Backward
 from rlfix.analysis.values import Node, element_count
 
 _SUMS = {"add", "sub", "neg", *UNCHANGED}
+_AVERAGES = {"mean", "sum", "norm", "binary_cross_entropy", "binary_cross_entropy_with_logits"}
 _RESHAPES = {"unsqueeze", "view", "reshape", "t", "T", "transpose", "expand"}
 
 
@@ -108,7 +109,7 @@ def _harms(node: Node, consumers: dict[Node, list[Node]]) -> bool:
         return True
     square = square_of(node, consumers)
     ends = [user for x in square for user in consumers[x] if user not in square]
-    if not all(end.shape == () or end.op in REGRESSION_LOSSES for end in ends):
+    if not all((end.shape == () and end.op in _AVERAGES) or end.op in REGRESSION_LOSSES for end in ends):
         return False  # the program goes on to use the rows or columns, so it wants them
     is_sum = all(x.op in _SUMS or (x.op in ("mul", "div") and len(x.inputs) == 1) for x in square)
     return not is_sum or any(end.op not in ("mean", "sum") for end in ends)

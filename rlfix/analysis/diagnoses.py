@@ -5,6 +5,7 @@ The same two error messages have several causes, and each has its own repair.
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
@@ -132,7 +133,16 @@ def _is_a_total(graph: Graph, node: Node) -> bool:
     """Whether it only grows by addition, and meets no layer and no target on its way to the loss."""
     above = graph.above([node])
     is_a_sum = node.op.removesuffix("_") in ("add", "sub") and all(map(roles.is_linear, graph.consumers[node]))
-    return is_a_sum and all(x is node or roles.is_linear(x) or x.op in ("sqrt", "log", "pow") for x in above)
+    later = [x for x in above if x is not node]
+    return is_a_sum and all((roles.is_linear(x) and x.op != "sub") or _compresses(x) for x in later)
+
+
+def _compresses(node: Node) -> bool:
+    written = node.site.node if node.site else None
+    is_a_root = (
+        isinstance(written, ast.BinOp) and isinstance(written.right, ast.Constant) and written.right.value == 0.5
+    )
+    return node.op in ("sqrt", "log", "log1p", "log10") or (node.op == "pow" and is_a_root)
 
 
 def _frontier(stale: Staleness) -> Iterator[Diagnosis]:

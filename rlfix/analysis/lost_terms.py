@@ -53,11 +53,12 @@ def _lost(training: Training, backward: Backward) -> Iterator[Cut]:
     history, owned = History(backward), training.owned(backward)
     cuts = history.cuts(history.leaves & owned or history.leaves)
     # In `surrogate - surrogate.detach() + value.detach()`, the constants are there to set the loss's value.
-    sources = (cut.nodes[0].inputs[0] for cut in cuts if _is_dead(cut))
+    sources = (cut.nodes[0].inputs[0] for cut in cuts if cut.is_explicit and cut.is_only_added)
     sets_the_value = any(source.shape == () and source in training.graph(backward) for source in sources)
     for cut in cuts:
-        is_dead = _is_dead(cut) and not (sets_the_value and cut.is_explicit)
-        is_useless = cut.parameters & owned and (is_dead or _reaches_no_step(training, history, cut))
+        if sets_the_value and cut.is_explicit:
+            continue
+        is_useless = cut.parameters & owned and (_is_dead(cut) or _reaches_no_step(training, history, cut))
         if not history.is_target(cut) and (cut.is_refused or is_useless):
             yield cut
 

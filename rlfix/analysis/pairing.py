@@ -28,7 +28,7 @@ def is_elementwise(node: Node) -> bool:
     is_pair = node.op in ("min", "max") and len(node.inputs) == 2
     is_unreduced = node.op in REGRESSION_LOSSES and bool(node.shape)
     keeps_shape = row is not None and row.shape in (shapes.same, shapes.elementwise) and not along_an_axis
-    return is_pair or is_unreduced or keeps_shape or node.op in UNCHANGED
+    return is_pair or is_unreduced or keeps_shape or node.op in UNCHANGED or node.op in ("cosh", "sinh")
 
 
 def square_of(node: Node, consumers: Consumers) -> Consumers:
@@ -40,11 +40,12 @@ def pairing(meeting: Node, consumers: Consumers) -> Pairing:
     if meeting.op in REGRESSION_LOSSES and meeting.shape == ():
         return "by sample"  # torch documents that a criterion's two sides have one shape
     square = square_of(meeting, consumers)
-    if _has_quantile_weights(meeting, square) or _compares_a_set_with_itself(consumers):
+    users = [user for node in square for user in consumers[node]]
+    region = upstream([*square, *users], lambda node: _squares_within(node, meeting))
+    if _meets_a_matrix(meeting, region) or _has_quantile_weights(region) or _compares_a_set_with_itself(consumers):
         return "all pairs"
     if _is_a_ratio(meeting, consumers):
         return "by sample"
-    users = [user for node in square for user in consumers[node]]
     is_an_error = any(_is_an_error(node, consumers) for node in (meeting, *users))
     is_a_weight = meeting.op == "mul" or any(terms[1] in square for terms in map(roles.coefficient, users) if terms)
     is_ranked = any(node.op in _HINGES for node in square) or not (is_an_error or is_a_weight)
@@ -53,7 +54,7 @@ def pairing(meeting: Node, consumers: Consumers) -> Pairing:
         return "all pairs" if has_a_hinge or _are_two_sets(meeting) else "unclear"
     if _are_two_sets(meeting) and not roles.coefficient(meeting):
         return "unclear" if _is_an_error(meeting, consumers) or meeting.op == "mul" else "all pairs"
-    return "by sample"
+    return "unclear" if is_an_error and _is_also_paired(meeting, consumers) else "by sample"
 
 
 def _is_an_error(node: Node, consumers: Consumers) -> bool:
@@ -73,13 +74,26 @@ def _is_a_ratio(meeting: Node, consumers: Consumers) -> bool:
     return meeting.op in ("sub", "div") and is_raised and has_one_graph and roles.is_likelihood(meeting.inputs[0])
 
 
-def _has_quantile_weights(meeting: Node, square: Consumers) -> bool:
+def _squares_within(node: Node, meeting: Node) -> list[Node]:
+    is_open = is_elementwise(node) or node.shape == () or node.op == "broadcast_tensors"
+    return [source for source in value_inputs(node) if source.shape == meeting.shape] if is_open else []
+
+
+def _meets_a_matrix(meeting: Node, region: Consumers) -> bool:
+    """Whether the program has a value of its own for each pair: a mask, a label or a distance."""
+    made = (node for node in region if node.shape == meeting.shape and node.op != "broadcast_tensors")
+    return any(not is_elementwise(node) and node.callee != "log_prob" and "_like" not in node.op for node in made)
+
+
+def _is_also_paired(meeting: Node, consumers: Consumers) -> bool:
+    """Whether the loss also takes the same difference sample by sample, and so may contrast the two."""
+    sides = {side.storage for side in meeting.inputs}
+    paired = (node for node in consumers if node.op == meeting.op and node.shape != meeting.shape and node.graph)
+    return bool(meeting.graph) and any({side.storage for side in node.inputs} == sides for node in paired)
+
+
+def _has_quantile_weights(region: Consumers) -> bool:
     """Whether the sign of each difference meets a level for each row or column, as in `tau - (error < 0)`."""
-
-    def within(node: Node) -> list[Node]:
-        return [source for source in value_inputs(node) if source.shape == meeting.shape and is_elementwise(source)]
-
-    region = upstream(square, within)
     signs = [node for node in region if node.op in _ORDERS and not any(x.op == "abs" for x in node.inputs)]
     weighted = upstream(signs, lambda node: [user for user in region[node] if not user.graph])
     sources = (source for node in weighted if node not in signs for source in node.inputs)

@@ -38,6 +38,7 @@ NEED_A_RUN = {
     "scalar/backward-for-the-slope-of-each-action",
     "scalar/columns-of-actions-and-of-returns",
     "scalar/gathered-column-against-flat-bellman-target",
+    "scalar/log-cosh-of-a-column-and-a-vector",
     "scalar/log-density-per-joint",
     "scalar/log-probability-of-every-action",
     "scalar/lstm-scores-column-against-flat-grades",

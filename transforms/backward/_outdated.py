@@ -10,6 +10,7 @@ from rlfix.analysis.gradients import upstream
 from rlfix.analysis.library.operations import CARRIERS
 from rlfix.analysis.module import AnySite, Stack, is_a
 from rlfix.analysis.scopes import class_of, function_name, mentions, reads, receiver_name, variable
+from rlfix.analysis.trace import Write
 from rlfix.analysis.values import Node
 from rlfix.repair import syntax
 from rlfix.repair.rule import Reading, Rewrite
@@ -18,14 +19,16 @@ from rlfix.repair.rule import Reading, Rewrite
 def left_behind(facts: Facts, diagnosis: Diagnosis) -> Node | None:
     """A constant that is never made again, while a loop goes on stepping what it was made from."""
     stale = diagnosis.stale
-    steps = [step for training in (stale.training, *facts.source.trainings) for step in training.steps]
+    trainings = (stale.training, *facts.source.trainings)
+    moves = [(step.path, step.parameters) for training in trainings for step in training.steps]
+    moves += [(write.path, frozenset([write.target.storage])) for write in stale.training.trace.every(Write)]
     for node in diagnosis.nodes:
         sources = stale.graph.under[node]
         if sources & stale.purpose and not _is_a_formula(node):
             continue  # the loss has a new value beside it, so this one is kept as the old
         places = {leaf.path for leaf in sources}
-        moving = (step for step in steps if any(parameter.path in places for parameter in step.parameters))
-        loops = [_common_loops(step.path, stale.backward.path) for step in moving]
+        moving = {path for path, moved in moves if any(parameter.path in places for parameter in moved)}
+        loops = [_common_loops(path, stale.backward.path) for path in moving]
         is_made_in_step = any(_common_loops(node.path, stale.backward.path) & around for around in loops)
         if any(loops) and not is_made_in_step and not _is_assigned_again(node):
             return node

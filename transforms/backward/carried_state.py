@@ -90,7 +90,7 @@ def _is_a_plain_sum(diagnosis: Diagnosis, node: Node) -> bool:
     """Whether the next pass only adds to it, and computes nothing else from the old value."""
     start = diagnosis.stale.previous.time if diagnosis.stale.previous else node.time
     later = [user for user in diagnosis.stale.graph.consumers[node] if user.time > start]
-    return all(x.op.removesuffix("_") == "add" for x in (node, *later)) and all(x.site is node.site for x in later)
+    return all(x.op.removesuffix("_") == "add" for x in (node, *later))
 
 
 def _detachment(facts: Facts, state: Carrier) -> str | None:

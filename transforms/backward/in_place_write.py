@@ -131,9 +131,10 @@ def _target(facts: Facts, site: AnySite) -> AnySite | None:
 
 def _other_readers(facts: Facts, overwrite: Overwrite, site: AnySite) -> list[AnySite]:
     """The reads, after the write, of variables that held the tensor before it, other than the one written."""
-    write, target = overwrite.write, _target(facts, site)
-    if target is None or (mine := variable(target.node)) is None:
-        return []
+    write, target = overwrite.write, _target(facts, site) or site
+    if is_a(site, ast.Call) and not method_call(site, write.result.op):  # a layer or function with inplace=True
+        target = site.at(site.parent.node.targets[0]) if is_a(site.parent, ast.Assign) else site
+    mine = variable(target.node)
     held = (*write.target.seen.items(), *write.target.storage.seen.items())
     before = {(x.scope, variable(x.node)) for x, time in held if time < write.time}
     writes = (x for x in overwrite.training.trace.every(Write) if x.target.storage is write.target.storage)

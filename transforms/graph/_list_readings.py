@@ -11,7 +11,7 @@ from rlfix.analysis.library import shapes
 from rlfix.analysis.library.operations import OPERATIONS
 from rlfix.analysis.module import AnySite, Site, is_a
 from rlfix.analysis.scopes import definition
-from rlfix.analysis.values import Const, Node, Shape, element_count, integer
+from rlfix.analysis.values import Const, Node, Shape, element_count, integer, is_wide
 from rlfix.repair import syntax
 from rlfix.repair.rule import Change, Reading, Rewrite
 from rlfix.repair.syntax import Transform, cst
@@ -20,6 +20,7 @@ from ._joining import sequences
 
 _REDUCTIONS = {"max", "min", "norm", *(name for name, row in OPERATIONS.items() if row.shape is shapes.reduced)}
 _ALONG_AN_AXIS = _REDUCTIONS | {"softmax", "log_softmax", "cumsum"}
+_BY_LAYOUT = {"view", "reshape", "flatten", "view_as", "gather", "matmul", "mm", "bmm", "mv"}
 
 
 def joined(facts: Facts, site: AnySite, function: str = "stack", axis: int = 0) -> list[Change]:
@@ -44,6 +45,8 @@ def arrangements(facts: Facts, site: AnySite, item: Shape, axis: int = 1) -> lis
 
 def axis_readings(facts: Facts, site: AnySite, call: Site[ast.Call], name: str, item: Shape) -> list[Reading]:
     """Empty where the operation can only mean the list's own axis, or no axis at all."""
+    if name in _BY_LAYOUT and is_wide(item):
+        return arrangements(facts, site, item)
     if name not in _ALONG_AN_AXIS or item == ():
         return []
     given = call.node.args[0 if method_call(call, name) is site else 1 :]

@@ -10,12 +10,12 @@ from rlfix.analysis import roles
 from rlfix.analysis.calls import holders, method_call
 from rlfix.analysis.facts import Facts
 from rlfix.analysis.gradients import gradient_inputs, upstream, value_inputs
-from rlfix.analysis.library.operations import LOSSES
+from rlfix.analysis.library.operations import CARRIERS, LOSSES
 from rlfix.analysis.module import AnySite, is_a
-from rlfix.analysis.pairing import is_elementwise
+from rlfix.analysis.pairing import UNCHANGED, is_elementwise
 from rlfix.analysis.scopes import definition, preceding, spelled_out, variable
 from rlfix.analysis.tree import last_name
-from rlfix.analysis.values import Node, element_count, is_wide
+from rlfix.analysis.values import Const, Node, element_count, is_wide
 from rlfix.analysis.wording import line_of, quoted
 from rlfix.repair import syntax
 from rlfix.repair.rule import Reading, Rewrite
@@ -23,6 +23,7 @@ from rlfix.repair.syntax import cst
 
 _ARITHMETIC = ("mul", "div", "add", "sub", "neg", "add_", "sub_", "mul_", "div_")
 _COUNTS = ("len", "size", "numel", "nelement", "sum", "count_nonzero")
+_SCALES = ("std", "var", "mean", "max", "amax", "norm", "exp")
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ def parts(loss: Node) -> list[Node]:
 
 def sign_against_a_mean(facts: Facts, loss: Node, held: AnySite) -> Sign | None:
     """`held` is the expression that gives the loss to backward."""
-    checks = (_early_reductions, _counts, _summed_terms, _axes_of_outputs)
+    checks = (_early_reductions, _counts, _weightings, _summed_terms, _axes_of_outputs)
     return next((sign for check in checks for sign in check(facts, loss, held)), None)
 
 
@@ -102,10 +103,48 @@ def _may_be_a_count(facts: Facts, divisor: AnySite, loss: Node, division: Node) 
         return divisor.node.value != 2 and divisor.node.value in (*(loss.shape or ()), element_count(loss.shape))
     if tensors := facts.tensors(divisor):
         behind = upstream(tensors, lambda node: node.inputs if is_elementwise(node) or node.op == "item" else ())
-        are_whole = all(node.dtype == "int64" for node in tensors)
-        return are_whole or any(node.op in _COUNTS and not node.graph for node in behind)
+        if division.graph and all(node.shape == () and not node.graph for node in tensors):
+            return not any(node.op in _SCALES for node in behind)
+        return any((node.op in _COUNTS or node.dtype == "int64") and not node.graph for node in behind)
     is_counted = any(last_name(getattr(x.node, "func", x.node)) in (*_COUNTS, "shape") for x in spelled_out(divisor))
-    return is_counted or division.graph is not False  # a plain number that the source does not explain
+    is_a_size = any(Const(size) in facts.source.values(divisor) for size in loss.shape or ())
+    return is_counted or is_a_size or division.graph is not False  # a plain number that the source does not explain
+
+
+def _weightings(facts: Facts, loss: Node, held: AnySite) -> Iterator[Sign]:
+    """Constant factors that bring their own way of averaging."""
+    for product in (node for node in _scalings(loss) if node.graph and node.op.startswith("mul")):
+        for weights in (node for node in product.inputs if not node.graph and node.shape != ()):
+            behind = upstream([weights], lambda x: x.inputs[:1] if x.op in UNCHANGED | CARRIERS else ())
+            for site in holders(product.path[-1:], weights)[:1]:
+                if any(node.op == "softmax" for node in behind) or _is_spelled_as_shares(facts, site):
+                    yield Sign(held, f"{quoted(site)} already sums to one.", (total(held), mean(held)))
+                elif any(map(_is_a_mask_of_data, behind)):
+                    why = f"{quoted(site)} is a mask, and a mean would count what it leaves out."
+                    yield Sign(held, why, (*_over_the_mask(site, held), mean(held)))
+
+
+def _is_spelled_as_shares(facts: Facts, site: AnySite) -> bool:
+    """As `torch.tensor(weights / weights.sum())`, whose NumPy a run does not see."""
+    made = definition(site)
+    while is_a(made, ast.Call) and made.node.args and facts.callee(made).startswith("torch."):
+        made = definition(made.at(made.node.args[0]))
+    is_divided = is_a(made, ast.BinOp) and isinstance(made.node.op, ast.Div)
+    return is_divided and is_a(made, ast.BinOp) and last_name(getattr(made.node.right, "func", made.node)) == "sum"
+
+
+def _is_a_mask_of_data(node: Node) -> bool:
+    """One that compares the errors themselves only picks a branch of the loss, as in Huber's."""
+    behind = upstream([node], lambda x: x.inputs if is_elementwise(x) else ())
+    return node.dtype == "bool" and not any(source.graph for source in behind)
+
+
+def _over_the_mask(mask: AnySite, held: AnySite) -> Iterator[Reading]:
+    def transform(node: cst.BaseExpression) -> cst.BaseExpression:
+        return cst.BinaryOperation(syntax.method(node, "sum"), cst.Divide(), cst.parse_expression(f"{mask.text}.sum()"))
+
+    if variable(mask.node) and mask.scope is held.scope:
+        yield Reading("The mean of what it keeps is meant.", [Rewrite(held, transform)], ["loss values"])
 
 
 def _summed_terms(facts: Facts, loss: Node, held: AnySite) -> Iterator[Sign]:
@@ -134,6 +173,9 @@ def _axes_of_outputs(facts: Facts, loss: Node, held: AnySite) -> Iterator[Sign]:
 
 
 def _keeps_axes(node: Node) -> bool:
+    """Of a rearrangement, only the last axis is asked for."""
+    if node.op in CARRIERS and node.shape and node.inputs:
+        return (node.inputs[0].shape or ())[-1:] == node.shape[-1:]
     return is_elementwise(node) or node.op == "broadcast_tensors" or node.op in LOSSES - {"cross_entropy", "nll_loss"}
 
 

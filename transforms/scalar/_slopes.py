@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import ast
 
-from rlfix.analysis.gradients import NOTHING, Parameters, Training, upstream
+from rlfix.analysis.facts import Facts
+from rlfix.analysis.gradients import Training, upstream
 from rlfix.analysis.library.operations import CARRIERS
-from rlfix.analysis.module import is_a
+from rlfix.analysis.module import Stack, is_a
 from rlfix.analysis.scopes import variable
 from rlfix.analysis.trace import Backward
 from rlfix.analysis.values import Node
 
 
-def is_made_for_slopes(training: Training, backward: Backward) -> bool | None:
+def is_made_for_slopes(facts: Facts, training: Training, backward: Backward) -> bool | None:
     """None where it may be for either."""
-    stepped = NOTHING.union(*(step.parameters for step in training.steps))
+    # A run that fails here may not get to its first step.
+    steps = (step for other in (training, *facts.source.trainings) for step in other.steps)
+    stepped = {parameter.path for step in steps for parameter in step.parameters}
     if backward.accumulates:
         leaves = training.graph(backward).leaves
         inputs = [x for x in leaves if not _is_a_weight(x, stepped) and _has_its_gradient_read(x, backward)]
@@ -30,10 +33,10 @@ def is_made_for_slopes(training: Training, backward: Backward) -> bool | None:
     return None if False in are_weights or is_a_batch_of_codes else False
 
 
-def _is_a_weight(node: Node, stepped: Parameters) -> bool:
+def _is_a_weight(node: Node, stepped: set[Stack]) -> bool:
     """A parameter, or what an inner update has made of one."""
     behind = upstream([node], lambda x: x.inputs[:1] if x.op in ("add", "sub") or x.op in CARRIERS else ())
-    return any((x.op == "parameter" or x in stepped) and x.shape == node.shape for x in behind)
+    return any((x.op == "parameter" or x.path in stepped) and x.shape == node.shape for x in behind)
 
 
 def _have_a_row_for_each(inputs: list[Node], backward: Backward) -> bool:

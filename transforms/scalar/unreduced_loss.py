@@ -6,9 +6,9 @@ errors stay available for priorities and weights; or where the loss is defined, 
 sum is taken: it gives each sample its own.
 
 Only advice, with each patch, where the program shows that something else may be missing: the loss is already divided
-by a count; another term is a sum; a `.mean()` binds to the last factor only; or an axis runs over actions or classes.
-Only advice where the loss is empty, or a scalar at other times. Left to RLF202 and RLF203 where a broadcast or an early
-reduction gave it its shape.
+by a count, or is masked, or its weights sum to one; another term is a sum; a `.mean()` binds to the last factor only;
+or an axis runs over actions or classes. Only advice where the loss is empty, or a scalar at other times. Left to RLF202
+and RLF203 where a broadcast or an early reduction gave it its shape.
 
 Example:
       loss = (net(states).squeeze(1) - returns) ** 2
@@ -93,7 +93,7 @@ def _reduce(facts: Facts, training: Training, backward: Backward, call: AnySite,
         choices = ("Take .mean() for the gradient of the average.", "Take .sum() for each sample's own gradient.")
         return advice(call, message, *choices)
     kind = safe_if(is_wide(loss.shape))
-    is_for_slopes = is_made_for_slopes(training, backward)
+    is_for_slopes = is_made_for_slopes(facts, training, backward)
     if is_for_slopes is None:
         message += " The sum gives each sample its own slope, and the mean the gradient of the average."
         return advice(site, message, total(site), mean(site), symptom=call)

@@ -1,0 +1,39 @@
+"""A fragment whose shapes are not known is repaired once, and its result is then left alone."""
+
+import pytest
+from support.editing import repaired
+
+NOT_SCALAR = "RuntimeError: grad can be implicitly created only for scalar outputs"
+HEAD = "import torch\nimport torch.nn.functional as F\n\n\ndef update(net, x, y, scaler):\n"
+# The body of the function, whose last line raises; the error; and what the repair writes.
+FRAGMENTS = [
+    ("loss = (net(x) - y) ** 2; loss.backward()", NOT_SCALAR, ".mean()"),
+    ("((net(x) - y) ** 2).backward()", NOT_SCALAR, ".mean()"),
+    ("loss = (net(x) - y) ** 2\nprint(loss.item())\nloss.backward()", NOT_SCALAR, ".mean()"),
+    ("loss = net(x)\nscaler.scale(loss).backward()", NOT_SCALAR, ".mean()"),
+    ("torch.autograd.backward([net(x) - y])", NOT_SCALAR, ".mean()"),
+    ("loss = F.mse_loss(net(x), y, reduction='none')\nloss.backward()", NOT_SCALAR, ".mean()"),
+    (
+        "terms = [net(row).pow(2) for row in x]\ntorch.sum(terms).backward()",
+        "TypeError: sum(): argument 'input' (position 1) must be Tensor, not list",
+        "stack(",
+    ),
+    ("loss = net(x)/mean()", "NameError: name 'mean' is not defined", ".mean()"),
+]
+
+
+@pytest.mark.parametrize("unsafe", [False, True])
+@pytest.mark.parametrize(("body", "error", "written"), FRAGMENTS)
+def test_a_fix_is_written_once(body, error, written, unsafe, tmp_path):
+    source = HEAD + "".join(f"    {line}\n" for line in body.splitlines())
+    for _ in range(2):
+        lines = source.splitlines()
+        place = f'  File "train.py", line {len(lines)}, in update\n{lines[-1]}'
+        traceback = f"Traceback (most recent call last):\n{place}\n{error}\n"
+        source = repaired(source, tmp_path, traceback=traceback, unsafe=unsafe).text
+        assert source.count(written) == 1
+
+
+def test_a_missing_import_is_no_slip_for_a_dot(tmp_path):
+    source = HEAD + "    return net(x).pow(2)/sqrt(y)\n"
+    assert repaired(source, tmp_path, unsafe=True).text == source
