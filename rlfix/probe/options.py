@@ -2,8 +2,12 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 DEVICES = ("auto", "cuda", "simulated", "cpu")
+Lines = tuple[Path, int, int]  # a resolved path, and a first and last line in its served text
+# On the simulated GPU. "single": no move does anything. "forgiving": moves copy, and any two devices may meet.
+Placement = Literal["strict", "single", "forgiving"]
 
 
 class ProbeError(Exception):
@@ -21,3 +25,15 @@ class RunOptions:
     python: Path | None = None
     seed: int = 0
     old_gym: bool = False
+    to_end: bool = False
+
+
+@dataclass(frozen=True)
+class Plan:
+    """How one run differs from the others of the same program."""
+
+    wanted: tuple[Lines, ...] = ()  # it takes more steps if that may reach these
+    patient: bool = False  # it takes as many steps as can be afforded before it skips any
+    hurry_after: int | None = None  # it skips after just this many steps, as the run that it is compared with did
+    device: str | None = None
+    placement: Placement = "strict"

@@ -60,7 +60,7 @@ def read_run(
 
     if errors := records("error"):
         raise ProbeError(errors[0]["cause"])
-    crash = _decisive_crash(records("crash"), ending, exit_status)
+    crash = _decisive_crash(records("crash"), ending, exit_status, has_trained=bool(records("enough")))
     if crash is not None and (crash["type"], crash["message"]) == ("ModuleNotFoundError", "No module named 'torch'"):
         raise missing_torch(next(process for process in processes if crash in process)[0]["python"])
     # A program that never imported torch ran on nothing, so it is said to have had what was asked for.
@@ -91,9 +91,11 @@ def _read_records(path: Path) -> list[Record]:
     return [json.loads(line) for line in path.read_bytes().split(b"\n")[:-1]]
 
 
-def _decisive_crash(crashes: list[Record], ending: Ending, exit_status: int | None) -> Record | None:
+def _decisive_crash(crashes: list[Record], ending: Ending, exit_status: int | None, has_trained: bool) -> Record | None:
     """The first crash that counts. A pool task's does unless the program trained on, a side tool's rarely."""
-    candidates = [crash for crash in crashes if crash["fatal"] or (crash["task"] and ending != "finished")]
+    candidates = [
+        crash for crash in crashes if crash["fatal"] or (crash["task"] and not has_trained and ending != "finished")
+    ]
     if not candidates and ending == "exited" and exit_status:
         candidates = crashes
     if fatal := [crash for crash in candidates if crash["fatal"]]:

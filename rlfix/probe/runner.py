@@ -8,19 +8,19 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 from rlfix.probe.commands import find_interpreter, parse_command
 from rlfix.probe.environment import base_environment, run_environment, write_startup_files
 from rlfix.probe.family import Family
 from rlfix.probe.inside.layout import RunFolder, Settings
-from rlfix.probe.options import DEVICES, ProbeError, RunOptions
+from rlfix.probe.options import DEVICES, Plan, ProbeError, RunOptions
 from rlfix.probe.output import OutputTail
 from rlfix.probe.results import Ending, RawRun, read_run
 from rlfix.probe.warm import WarmInterpreter
 
-__all__ = ["ProbeError", "RawRun", "RunOptions", "Runner", "WarmInterpreter"]
+__all__ = ["Plan", "ProbeError", "RawRun", "RunOptions", "Runner", "WarmInterpreter"]
 
 POLL_SECONDS = 0.01
 # For the other ranks to finish as well, once one has.
@@ -29,8 +29,7 @@ GRACE_SECONDS = 1.0
 FLUSH_SECONDS = 5.0
 
 Poll = Callable[[], int | None]
-# A resolved path, and a first and last line in its served text.
-Lines = tuple[Path | str, int, int]
+_AS_ASKED = Plan()
 
 
 class Runner:
@@ -73,11 +72,8 @@ class Runner:
     def __exit__(self, *_details: object) -> None:
         self._resources.close()
 
-    def run(self, texts: Mapping[Path, bytes], wanted: Iterable[Lines] = ()) -> RawRun:
-        """Run the program once, in fresh scratch space, with `texts` served at their resolved paths.
-
-        The run takes a few more steps if that may reach `wanted`.
-        """
+    def run(self, texts: Mapping[Path, bytes], plan: Plan = _AS_ASKED) -> RawRun:
+        """Run the program once, in fresh scratch space, with `texts` served at their resolved paths."""
         self._check_script(texts)
         if self._warm is not None:
             if self._warm.is_importing:
@@ -85,7 +81,7 @@ class Runner:
             self._warm.wait_until_ready()
         self._runs += 1
         with _scratch_folder(f"{self._runs}-", self._scratch) as path:
-            folder = self._prepare(path, texts, wanted)
+            folder = self._prepare(path, texts, plan)
             family = Family(folder)
             with self._start(folder, family) as (poll, output):
                 start = time.monotonic()
@@ -94,7 +90,7 @@ class Runner:
                 exit_status = poll() if ending == "exited" else None
                 _ask_to_flush(folder, family)
             seconds = time.monotonic() - start
-            return read_run(folder, self._options.device, ending, exit_status, output.text(), seconds)
+            return read_run(folder, plan.device or self._options.device, ending, exit_status, output.text(), seconds)
 
     def _arrange_path(self, interpreter: Path) -> None:
         """Let wrappers find the user's interpreter, and the commands that were installed with it."""
@@ -136,7 +132,7 @@ class Runner:
             if script not in texts and not script.exists():
                 raise ProbeError(f"{program.target}: no such file")
 
-    def _prepare(self, path: str, texts: Mapping[Path, bytes], wanted: Iterable[Lines]) -> RunFolder:
+    def _prepare(self, path: str, texts: Mapping[Path, bytes], plan: Plan) -> RunFolder:
         options = self._options
         folder = RunFolder(path)
         folder.create(
@@ -144,11 +140,16 @@ class Runner:
                 root=str(options.root.resolve()),
                 served=[str(served) for served in texts],
                 steps=options.steps,
-                wanted=[(str(file), first, last) for file, first, last in wanted],
+                wanted=[(str(file), first, last) for file, first, last in plan.wanted],
                 timeout=options.timeout,
-                device=options.device,
+                device=plan.device or options.device,
                 seed=options.seed,
                 old_gym=options.old_gym,
+                to_end=options.to_end,
+                patient=plan.patient,
+                hurry_after=plan.hurry_after,
+                placement=plan.placement,
+                is_wrapped=not self._command.is_python,
                 visible_gpus=self._environment.get("CUDA_VISIBLE_DEVICES"),
                 runner_host=socket.gethostname(),
                 runner_pid=os.getpid(),

@@ -88,8 +88,8 @@ def _watch_torch(torch: Any, folder: RunFolder, settings: Settings, channel: Cha
     if devices.choose(torch, folder, settings, channel) == "simulated":
         from . import gpu
 
-        gpu.install()
+        gpu.install(settings.placement)
         entries.insert(0, gpu.enter_thread)
-    tracing.install(channel, settings.steps, [(path, first, last) for path, first, last in settings.wanted])
+    tracing.install(channel, settings)
     channel.begin_tracing()
     threads.enter_everywhere(entries)

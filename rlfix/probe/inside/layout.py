@@ -35,6 +35,11 @@ class Settings(NamedTuple):
     runner_host: str
     runner_pid: int
     old_gym: bool = False
+    to_end: bool = False
+    patient: bool = False
+    hurry_after: int | None = None
+    placement: str = "strict"
+    is_wrapped: bool = False
 
 
 class RunFolder:

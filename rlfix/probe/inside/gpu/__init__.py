@@ -9,14 +9,18 @@ __all__ = ["SimulationLimit", "enter_thread", "install"]
 _installed = False
 
 
-def install() -> None:
-    """Make torch report one GPU. Call it once per process, after torch is imported."""
+def install(placement: str = "strict") -> None:
+    """Make torch report one GPU. Call it once per process, after torch is imported.
+
+    Any other `placement` refuses no mix of devices, and so shows what a program that mixes them means.
+    """
     global _installed
     if _installed:
         return
     _installed = True
-    from . import cuda_api, features, legacy_types, mode, serialization
+    from . import cuda_api, features, legacy_types, memory, mode, serialization
 
+    memory.placement = placement
     for part in (cuda_api, features, legacy_types, mode, serialization):
         part.install()
 

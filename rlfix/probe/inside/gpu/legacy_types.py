@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from . import errors
+from . import errors, memory
 from .memory import moved, on_gpu, require_gpu
 from .patching import replace
 
@@ -44,7 +44,7 @@ class _TensorType(type):
 
 def check_alias(args: tuple[Any, ...], gpu: bool) -> None:
     """Given one tensor, a typed constructor or `new` makes an alias of it, and so cannot move it."""
-    if len(args) == 1 and isinstance(args[0], Tensor) and on_gpu(args[0]) != gpu:
+    if memory.placement == "strict" and len(args) == 1 and isinstance(args[0], Tensor) and on_gpu(args[0]) != gpu:
         raise errors.misplaced_alias(gpu)
 
 

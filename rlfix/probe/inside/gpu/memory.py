@@ -57,6 +57,7 @@ class StorageMarks:
             self._sweeping.release()
 
 
+placement = "strict"
 gpu_storages = StorageMarks()
 pinned_storages = StorageMarks()
 _gpu_flags = gpu_storages.flags
@@ -98,6 +99,8 @@ def on_gpu(tensor: Tensor) -> bool:
 
 def place(tensor: Tensor, gpu: bool) -> Tensor:
     """Declare where a tensor and all its aliases live."""
+    if placement == "single":
+        return tensor
     storage = storage_of(tensor)
     if storage is None:
         setattr(tensor, _MARK_WITHOUT_STORAGE, gpu)
@@ -108,7 +111,7 @@ def place(tensor: Tensor, gpu: bool) -> Tensor:
 
 def moved(tensor: Tensor, gpu: bool) -> Tensor:
     """The tensor itself if it is there already, and otherwise a copy that is joined to its graph."""
-    return tensor if on_gpu(tensor) == gpu else place(tensor.to(copy=True), gpu)
+    return tensor if on_gpu(tensor) == gpu or placement == "single" else place(tensor.to(copy=True), gpu)
 
 
 def tensors_in(values: Iterable[Any]) -> list[Tensor]:

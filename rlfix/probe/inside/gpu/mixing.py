@@ -8,7 +8,7 @@ from typing import Any, Callable, Dict, Tuple
 import torch
 from torch import Tensor
 
-from . import errors
+from . import errors, memory
 from .memory import on_gpu, place, place_results, tensors_in
 
 Arguments = Tuple[Any, ...]
@@ -67,7 +67,7 @@ def handler_for(name: str) -> Handler:
 
 def check_generator(kwargs: Keywords, gpu: bool) -> None:
     generator = kwargs.get("generator")
-    if generator is not None and (generator.device.type == "cuda") != gpu:
+    if memory.placement == "strict" and generator is not None and (generator.device.type == "cuda") != gpu:
         raise errors.misplaced_generator(gpu)
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
-from . import gradients, mixing, moves, queries
+from . import gradients, memory, mixing, moves, queries
 from .errors import SimulationLimit
 from .mixing import Arguments, Handler, Keywords
 from .patching import replace
@@ -64,6 +64,11 @@ class _Placement(TorchFunctionMode):
 _checked = _Placement({**moves.HANDLERS, **queries.HANDLERS, **gradients.HANDLERS}, mixing.handler_for)
 # Hooks and custom backward functions receive gradients whose device is unknown, so no mix there can be called wrong.
 _during_backward = _Placement(moves.HANDLERS, lambda name: mixing.unchecked)
+_forgiving = _Placement({**moves.HANDLERS, **queries.FORGIVING}, lambda name: mixing.unchecked)
+
+
+def _mode() -> _Placement:
+    return _checked if memory.placement == "strict" else _forgiving
 
 
 class _Engine:
@@ -82,7 +87,7 @@ class _Engine:
 
 def _is_still_to_run() -> bool:
     stack: Any = torch._C
-    return any(stack._get_function_stack_at(depth) is _checked for depth in range(stack._len_torch_function_stack()))
+    return any(stack._get_function_stack_at(depth) is _mode() for depth in range(stack._len_torch_function_stack()))
 
 
 def _leave_default_gpu_to_us(device_context: Any) -> None:
@@ -108,5 +113,5 @@ def install() -> None:
 def enter() -> None:
     if not getattr(_thread, "entered", False):
         _thread.entered = True
-        mode: Any = _checked
+        mode: Any = _mode()
         mode.__enter__()

@@ -25,6 +25,10 @@ def _numpy(func: Any, args: Arguments, kwargs: Keywords) -> Any:
     return func(moved(args[0], False), *args[1:], **kwargs)
 
 
+def _any_numpy(func: Any, args: Arguments, kwargs: Keywords) -> Any:
+    return func(args[0].detach(), *args[1:], **kwargs)
+
+
 def _repr(func: Any, args: Arguments, kwargs: Keywords) -> Any:
     text = func(*args, **kwargs)
     if not on_gpu(args[0]):
@@ -41,3 +45,4 @@ HANDLERS: dict[str, Handler] = {
     "__array__": _numpy,
     "__repr__": _repr,
 }
+FORGIVING: dict[str, Handler] = {**HANDLERS, "numpy": _any_numpy, "__array__": _any_numpy}

@@ -4,31 +4,31 @@ from __future__ import annotations
 
 import builtins
 import os
-from typing import Iterable
 
+from ..layout import Settings
+from . import hurrying
 from .dump import records
-from .instrument import SEEN, SEEN_CALL, SEEN_ITEM, instrument
+from .instrument import AGAIN, EACH, ENTER, SEEN, SEEN_CALL, SEEN_EFFECT, SEEN_ITEM, instrument
 from .recording import RECORDING, Channel
-from .watch import seen, seen_call, seen_item
+from .stopping import STOPPER
+from .watch import seen, seen_call, seen_effect, seen_item
 
 __all__ = ["crashed", "enter_thread", "flush", "install", "instrument", "prepare"]
 
 
 def prepare() -> None:
-    setattr(builtins, SEEN, seen)
-    setattr(builtins, SEEN_CALL, seen_call)
-    setattr(builtins, SEEN_ITEM, seen_item)
+    vars(builtins).update({SEEN: seen, SEEN_CALL: seen_call, SEEN_ITEM: seen_item, SEEN_EFFECT: seen_effect})
+    vars(builtins).update({EACH: hurrying.each, ENTER: hurrying.enter, AGAIN: hurrying.again})
 
 
-def install(channel: Channel, steps: int, wanted: Iterable[tuple[str, int, int]] = ()) -> None:
-    """`wanted` are the lines (path, first, last) that are worth a few more steps to reach."""
+def install(channel: Channel, settings: Settings) -> None:
     import torch
 
     from . import updates
-    from .stopping import STOPPER
 
     RECORDING.start(channel, torch.Tensor)
-    STOPPER.start(steps, wanted)
+    STOPPER.start(settings)
+    hurrying.install(torch)
     updates.install()
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(after_in_child=RECORDING.forget_events)

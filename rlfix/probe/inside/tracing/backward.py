@@ -59,6 +59,7 @@ def _event(args: tuple[Any, ...], kwargs: dict[str, Any], accumulates: bool) -> 
         retains=bool(kwargs.get("create_graph") if retains is None else retains),
         accumulates=accumulates,
         value=_mean(args[0]),
+        **RECORDING.done_so_far(),
     )
 
 

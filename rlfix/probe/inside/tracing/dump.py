@@ -7,7 +7,10 @@ import sys
 from types import CodeType
 from typing import Any
 
+from .movement import MOVEMENT
 from .recording import RECORDING, Frames, Node
+from .stopping import BY_HAND, STOPPER
+from .thinning import THINNING
 
 MAX_NODES = 300_000
 
@@ -41,8 +44,13 @@ class _Dump:
         if isinstance(value, list):
             return [self.plain(item) for item in value]
         if isinstance(value, dict):
-            return {name: self.path(x) if name == "frames" else self.plain(x) for name, x in list(value.items())}
+            return {name: self._field(name, x) for name, x in list(value.items())}
         return value
+
+    def _field(self, name: str, value: Any) -> Any:
+        if name == "effects":
+            return [[self.place(key), count] for key, count in value.items()]
+        return self.path(value) if name == "frames" else self.plain(value)
 
     def write_nodes(self) -> None:
         while len(self.written) < len(self.order):
@@ -80,6 +88,19 @@ def records() -> dict[str, Any]:
     values = [[dump.place(key), dump.plain(list(x.values()))] for key, x in list(RECORDING.samples.items())]
     consumed = [dump.node(leaf) for leaf in RECORDING.leaves if leaf.parameters & RECORDING.consumed]
     parameters = [dump.node(leaf) for leaf in RECORDING.leaves if leaf.op == "parameter"]
+    course = {
+        "enough_after": STOPPER.enough_after,
+        "steps": STOPPER.total,
+        "expressions_before_skip": STOPPER.expressions_before_skip,
+        "skipped_at": STOPPER.skipped_at,
+        "thinned_at": THINNING.since,
+        "optimizers": len(STOPPER.taken.keys() - {BY_HAND}),
+        "moved": [dump.node(leaf) for leaf in list(MOVEMENT.moved)],
+        "undone": [dump.node(leaf) for leaf in list(MOVEMENT.undone)],
+        "passes": [[dump.path(frames), *times] for frames, times in list(RECORDING.passes.items())],
+        "readouts": [[dump.path(frames), numbers] for frames, numbers in list(RECORDING.readouts.items())],
+    }
+    is_cut_short = STOPPER.is_stopped or (RECORDING.channel is not None and RECORDING.channel.is_stopping())
     dump.write_nodes()
     paths = dump.written_paths()
     return {
@@ -91,6 +112,8 @@ def records() -> dict[str, Any]:
         "values": values,
         "consumed": consumed,
         "parameters": parameters,
+        "course": course,
+        "stopped": is_cut_short or STOPPER.skipped_at is not None,
         "torch": str(sys.modules["torch"].__version__),
         "whole": len(dump.order) < MAX_NODES,
     }

@@ -24,6 +24,11 @@ _QUERIES = {
 }
 _OPERATORS = {"truediv": "div", "floordiv": "floor_divide", "mod": "remainder", "float": "item", "array": "numpy"}
 _ARITHMETIC = {"add", "sub", "mul", "div", "truediv", "floordiv", "mod", "pow", "matmul", "and", "or"}
+_DRAWS = {
+    *("multinomial", "normal", "normal_", "uniform_", "bernoulli", "bernoulli_", "poisson", "gumbel_softmax"),
+    *("rand", "randn", "randint", "randperm", "rand_like", "randn_like", "randint_like", "exponential_"),
+    *("_standard_gamma", "_sample_dirichlet"),
+}
 _entered = threading.local()
 
 
@@ -84,6 +89,7 @@ def _operate(func: Callable[..., Any], op: str, args: Any, kwargs: dict[str, Any
     except Exception as error:
         note_refusal(op, inputs, error)
         raise
+    RECORDING.draws += op in _DRAWS
     if op == "grad":
         if result is not None:
             gradient = RECORDING.node_of(result)
@@ -101,8 +107,11 @@ def _operate(func: Callable[..., Any], op: str, args: Any, kwargs: dict[str, Any
                 _made(part, op, inputs)
     elif inputs and op in ("item", "numpy", "tolist"):
         RECORDING.consumed |= inputs[0].parameters
+        node = _node(op, inputs)
+        RECORDING.note_pass(node.frames, node.time)
         if type(result) is float:
-            RECORDING.tag_number(result, _node(op, inputs))
+            RECORDING.tag_number(result, node)
+            RECORDING.note_readout(node.frames, result)
     return result
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 import sys
 import threading
 import weakref
@@ -18,12 +19,15 @@ MAX_NUMBERS = 20_000
 MAX_WRITES = 20_000
 MAX_REFUSALS = 100
 MAX_LEAVES = 4096  # past this, only parameters are told apart
+ELEMENTS_PER_WORK = 5000
+MAX_READOUTS = 50  # for each place
 MAX_ITEMS = 5000  # looked at in one list
 
 
 class Channel(Protocol):
     def emit(self, record: dict[str, Any]) -> None: ...
     def finish(self) -> None: ...
+    def is_stopping(self) -> bool: ...
 
 
 class Node:
@@ -69,6 +73,11 @@ class Recording:
         self.layers: dict[int, str] = {}  # where each torch.nn module was constructed
         self.samples: dict[str, dict[Any, Any]] = {}  # by expression: one description for each sort of value
         self.visits: dict[str, int] = {}  # by expression, since the last step
+        self.work = 0.0  # about one for each small operation; unlike the time, it is the same in every run
+        self.draws = 0  # operations that have drawn random numbers
+        self.effects: dict[str, int] = {}  # by call that stores or prints: how often it was made
+        self.passes: dict[Frames, list[int]] = {}  # by chain of calls: when an operation was first and last made there
+        self.readouts: dict[Frames, list[float]] = {}  # the first numbers that the program took out of tensors
         self._nodes: dict[int, tuple[Any, Node]] = {}
         self._numbers: OrderedDict[int, tuple[float, Node]] = OrderedDict()
         self.forget_events()
@@ -84,7 +93,20 @@ class Recording:
         self.uses: dict[Node, int] = {}  # forward passes through each leaf since the last step
 
     def event(self, kind: str, **fields: Any) -> dict[str, Any]:
-        return {"event": kind, "frames": user_frames()[0], "time": self.tick(), **fields}
+        frames, time = user_frames()[0], self.tick()
+        self.note_pass(frames, time)
+        return {"event": kind, "frames": frames, "time": time, **fields}
+
+    def done_so_far(self) -> dict[str, Any]:
+        return {"draws": self.draws, "effects": dict(self.effects)}
+
+    def note_pass(self, frames: Frames, time: int) -> None:
+        self.passes.setdefault(frames, [time, time])[1] = time
+
+    def note_readout(self, frames: Frames, number: float) -> None:
+        numbers = self.readouts.setdefault(frames, [])
+        if len(numbers) < MAX_READOUTS:
+            numbers.append(number)
 
     def known(self, tensor: Any) -> Node | None:
         entry = self._nodes.get(id(tensor))
@@ -113,6 +135,8 @@ class Recording:
             node.shape = tuple(tensor.shape)
         except RuntimeError:  # nested tensors and lazy parameters have none
             node.shape = None
+        self.work += 1 + math.prod(node.shape or ()) / ELEMENTS_PER_WORK
+        self.note_pass(node.frames, node.time)
         identity, nodes = id(tensor), self._nodes
         reference = weakref.ref(tensor, lambda _: nodes.pop(identity, None))
         nodes[identity] = (reference, node)

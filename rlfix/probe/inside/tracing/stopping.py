@@ -1,35 +1,51 @@
-"""Decides when a run has shown enough."""
+"""Decides when a run has shown enough. It goes by steps and by counted work, and never by the clock."""
 
 from __future__ import annotations
 
-import time
-from typing import Any, Iterable
+import atexit
+import multiprocessing
+import os
+import sys
+import threading
+from typing import Any
 
+from ..layout import Settings
 from .instrument import PATHS
-from .recording import RECORDING, Node
+from .movement import MOVEMENT
+from .recording import RECORDING, Frames, Node
 
 BY_HAND = -1  # stands for the optimizer where the program updates its weights itself
-EXTRA_STEPS, EXTRA_SECONDS = 400, 5.0  # the most that is spent on what the asked steps have not shown
-NEGLIGIBLE = 1e-7  # a gradient of this length is float32's rounding
+EXTRA_STEPS, EXTRA_WORK = 400, 150_000  # the most that is spent on what the asked steps have not shown
+PATIENCE = 3  # times as much, where the run is to get as far as it can without skipping
+LATE_STEPS, LATE_WORK = 40, 100_000  # the most that is spent on what follows the training loop
 REPEATED_REFUSALS = 50  # a loop that swallows the same error this often will never train
+_OUTWARD = ("subprocess.Popen", "os.system", "os.exec", "os.posix_spawn", "socket.getaddrinfo", "socket.connect")
 
 
 class Stopper:
+    settings: Settings
+
     def __init__(self) -> None:
-        self.steps = 0
         self.wanted: list[tuple[str, int, int]] = []
         self.taken: dict[int, int] = {}
-        self.enough_since: float | None = None
+        self.total = 0  # steps, of all optimizers
+        self.by_place: dict[Frames, int] = {}
+        self.latest_place: Frames = ()
+        self.work_limit: float | None = None
+        self.enough_after: int | None = None  # steps; from then on the program is hurried to its end
+        self.skipped_at: int | None = None  # when it first left out something that it would have done
+        self.expressions_before_skip = 0
+        self.is_stopped = False
         self.forward_passes: list[int] = []  # before each step of the first optimizer that steps
         self.first_optimizer: int | None = None
         self.without_gradient: set[Node] = set()
         self.with_gradient: set[Node] = set()
-        self.moving: set[int] = set()  # the optimizers that have had a gradient to speak of
         self.failure: dict[str, Any] | None = None
         self.refusals = 0
+        self._hurried: tuple[int, int] | None = None  # the process and the thread
 
-    def start(self, steps: int, wanted: Iterable[tuple[str, int, int]]) -> None:
-        self.steps, self.wanted = steps, list(wanted)
+    def start(self, settings: Settings) -> None:
+        self.settings, self.wanted = settings, list(settings.wanted)
 
     def add_optimizer(self) -> int:
         number = len(self.taken)
@@ -43,48 +59,82 @@ class Stopper:
         if self.failure is not None and self.failure["frames"] == backward["frames"]:
             self.failure["repeats"] = self.failure.get("repeats", 0) + 1
             if self.failure["repeats"] >= (2 if self.failure.get("stepped") else REPEATED_REFUSALS):
-                self._finish()
+                self.finish()
 
     def refused(self, refusal: dict[str, Any]) -> None:
         self.failure = self.failure or refusal
         self.refusals += 1
         RECORDING.events.append(refusal)
         if self.refusals >= REPEATED_REFUSALS:
-            self._finish()
+            self.finish()
 
     def stepped(self, step: dict[str, Any]) -> None:
         self._count(step)
+        if self.enough_after is not None:
+            if self.total >= self.enough_after + LATE_STEPS:
+                self.finish()
+            self.check_work()
+            return
         most = max(self.taken.values())
         if RECORDING.channel is not None:
             RECORDING.channel.emit({"kind": "progress", "steps": most})
-        if most < self.steps:
-            return
-        self.enough_since = self.enough_since or time.monotonic()
-        spent = most >= self.steps + EXTRA_STEPS or time.monotonic() - self.enough_since > EXTRA_SECONDS
-        if spent or (self.failure is None and not self._more_to_see()):
-            self._finish()
+        if self._has_seen_enough(most):
+            self._hurry()
+
+    @property
+    def is_hurrying(self) -> bool:
+        return self._hurried is not None and self._hurried == (os.getpid(), threading.get_ident())
+
+    @property
+    def may_skip(self) -> bool:
+        """A later phase of the training gets its steps too."""
+        return self.is_hurrying and self.by_place[self.latest_place] >= self.settings.steps
+
+    def note_skip(self) -> None:
+        if self.skipped_at is None:
+            self.skipped_at, self.expressions_before_skip = RECORDING.tick(), len(RECORDING.samples)
+
+    def check_work(self) -> None:
+        if self.is_hurrying and self.work_limit is not None and RECORDING.work > self.work_limit:
+            self.finish()
+
+    def finish(self) -> None:
+        self.is_stopped = True
+        if RECORDING.channel is not None:
+            RECORDING.channel.finish()
 
     def _count(self, step: dict[str, Any]) -> None:
         number = step["optimizer"]
         self.taken[number] = self.taken.get(number, 0) + 1
+        self.total += 1
+        self.latest_place = step["frames"]
+        self.by_place[step["frames"]] = self.by_place.get(step["frames"], 0) + 1
         if self.first_optimizer in (None, number):
             self.first_optimizer = number
             self.forward_passes.append(max(RECORDING.uses.values(), default=0))
             RECORDING.uses.clear()
         for node, digest in zip(step["nodes"], step["digests"]):
-            if digest is None:
-                self.without_gradient.add(node)
-                continue
-            self.with_gradient.add(node)
-            if not digest[0] <= NEGLIGIBLE:  # NaN is not negligible
-                self.moving.add(number)
+            (self.without_gradient if digest is None else self.with_gradient).add(node)
         if self.failure is not None:
             self.failure["stepped"] = True
 
+    def _has_seen_enough(self, most: int) -> bool:
+        settings = self.settings
+        if self.failure is None and (settings.to_end or _is_in_a_test()):
+            return False
+        if settings.hurry_after is not None:
+            return self.total >= settings.hurry_after
+        if most < settings.steps:
+            return False
+        scale = PATIENCE if settings.patient else 1
+        self.work_limit = self.work_limit or RECORDING.work + scale * EXTRA_WORK
+        is_spent = most >= settings.steps + scale * EXTRA_STEPS or RECORDING.work > self.work_limit
+        return is_spent or not (self.failure is not None or settings.patient or self._more_to_see())
+
     def _more_to_see(self) -> bool:
         return (
-            min(self.taken.values()) < self.steps
-            or self.moving != self.taken.keys()  # the first episodes may have had no reward
+            min(self.taken.values()) < self.settings.steps
+            or MOVEMENT.is_undecided(self.taken)  # the first episodes may have had no reward, or a rate of 0
             or self._awaits_second_rollout()
             or any(node.parameters & RECORDING.consumed for node in self.without_gradient - self.with_gradient)
             or self._awaits_wanted_lines()
@@ -106,9 +156,45 @@ class Stopper:
             ]
         return any(path in PATHS for path, _, _ in self.wanted)
 
-    def _finish(self) -> None:
+    def _hurry(self) -> None:
+        self.enough_after = self.total
         if RECORDING.channel is not None:
-            RECORDING.channel.finish()
+            RECORDING.channel.emit({"kind": "probe.enough"})
+        if self.failure is not None or not _trains_alone():
+            self.finish()
+        self._hurried = os.getpid(), threading.get_ident()
+        self.work_limit = RECORDING.work + LATE_WORK
+        sys.addaudithook(self._keep_to_itself)
+        if self.settings.is_wrapped:  # the wrapper's next command must not take this for a finished training
+            atexit.register(self.finish)
+
+    def _keep_to_itself(self, event: str, arguments: tuple[Any, ...]) -> None:
+        """What follows the training may publish the model, or shut the machine down. The run ends before that."""
+        is_own_worker = event == "socket.connect" and not isinstance(arguments[1], tuple)
+        if event in _OUTWARD and not is_own_worker and self.is_hurrying:
+            self.finish()
+
+
+def _is_in_a_test() -> bool:
+    """One test says nothing of the next, and would fail if its training were cut short."""
+    frame: Any = sys._getframe()
+    while frame is not None and frame.f_globals.get("__name__") != "unittest.case":
+        frame = frame.f_back
+    return frame is not None or ("PYTEST_CURRENT_TEST" in os.environ and "_pytest" in sys.modules)
+
+
+def _trains_alone() -> bool:
+    """Peers would wait for ever for one that has left its loop."""
+    distributed = sys.modules.get("torch.distributed")
+    if distributed is not None and distributed.is_available() and distributed.is_initialized():
+        return False
+    if multiprocessing.parent_process() is not None or threading.current_thread() is not threading.main_thread():
+        return False
+    others = [
+        *multiprocessing.active_children(),
+        *(x for x in threading.enumerate() if x is not threading.main_thread()),
+    ]
+    return all(getattr(other, "daemon", True) for other in others)
 
 
 STOPPER = Stopper()

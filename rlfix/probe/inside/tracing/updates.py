@@ -8,12 +8,18 @@ import weakref
 from typing import Any, Callable, Iterable, Iterator
 
 import torch
+from torch.nn.parameter import is_lazy
 
+from .digests import digest, weights
+from .movement import MOVEMENT, Weights
 from .recording import RECORDING, Node
 from .stopping import BY_HAND, STOPPER
+from .thinning import THINNING
 
 _optimizer_numbers: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
 _holding: set[Node] = set()  # leaves that were given a gradient, and have not been seen without one since
+_empty: set[Node] = set()  # those whose gradient is zero because the loss was flat, as with no reward
+_made_at: dict[int, int] = {}  # by optimizer
 _by_hand: list[dict[str, Any]] = []  # the step that the program is now making without an optimizer
 _returned: dict[Node, list[float] | None] = {}  # what autograd.grad last gave for each leaf
 _WATCHED = "_rlfix_watches"  # marks a `step` method that is wrapped already
@@ -55,6 +61,7 @@ def _parameters(optimizer: Any) -> list[torch.Tensor]:
 def _watch(optimizer: Any) -> None:
     if optimizer not in _optimizer_numbers:
         _optimizer_numbers[optimizer] = STOPPER.add_optimizer()
+        _made_at[_optimizer_numbers[optimizer]] = RECORDING.tick()
     original = type(optimizer).step
     if getattr(original, _WATCHED, False):
         return
@@ -65,9 +72,13 @@ def _watch(optimizer: Any) -> None:
             return original(self, *args, **kwargs)
         has_closure = any(map(callable, (*args, *kwargs.values())))
         event = None if has_closure else _step_event(self)
+        before = _weights(self, lambda node: node not in MOVEMENT.kept)
         with _quietly():
             result = original(self, *map(_audible, args), **{name: _audible(x) for name, x in kwargs.items()})
-        _stepped(event or _step_event(self))
+        event = event or _step_event(self)
+        _note_moves(event, before, _weights(self, lambda node: True))
+        RECORDING.events.append(event)
+        _stepped(event)
         return result
 
     setattr(step, _WATCHED, True)
@@ -83,25 +94,34 @@ def _step_event(optimizer: Any) -> dict[str, Any]:
     with _quietly():
         parameters = _parameters(optimizer)
         nodes = [RECORDING.node_of(parameter) for parameter in parameters]
-        digests = [_digest(parameter.grad) for parameter in parameters]
-    return RECORDING.event("step", optimizer=_optimizer_numbers[optimizer], nodes=nodes, digests=digests)
+        digests = [digest(parameter.grad) for parameter in parameters]
+    number = _optimizer_numbers[optimizer]
+    return _new_step(number, nodes, digests, _made_at[number])
+
+
+def _new_step(optimizer: int, nodes: list[Node], digests: list[Any], made_at: int) -> dict[str, Any]:
+    facts = {"nodes": nodes, "digests": digests, "weights": [], "made_at": made_at}
+    return RECORDING.event("step", optimizer=optimizer, **facts, **RECORDING.done_so_far())
+
+
+def _weights(optimizer: Any, is_wanted: Callable[[Node], bool]) -> dict[Node, Weights]:
+    with _quietly():
+        pairs = [(RECORDING.node_of(x), x) for x in _parameters(optimizer) if x.requires_grad and not is_lazy(x)]
+        return {node: weights(parameter) for node, parameter in pairs if is_wanted(node)}
+
+
+def _note_moves(event: dict[str, Any], before: dict[Node, Weights], after: dict[Node, Weights]) -> None:
+    event["weights"] = [after[node].digest if node in after else None for node in event["nodes"]]
+    for node in before.keys() & after.keys():
+        MOVEMENT.note(node, before[node], after[node])
 
 
 def _stepped(event: dict[str, Any]) -> None:
-    RECORDING.events.append(event)
+    _empty.difference_update(event["nodes"])  # once applied, a gradient of zero is as good as cleared
     RECORDING.visits.clear()
+    MOVEMENT.stepped(event)
+    THINNING.stepped()
     STOPPER.stepped(event)
-
-
-def _digest(gradient: torch.Tensor | None) -> list[float] | None:
-    """The length and one fixed projection: enough to tell two gradients apart."""
-    if gradient is None:
-        return None
-    values = gradient.detach()
-    values = (values.coalesce().values() if values.is_sparse else values).flatten().cpu()
-    values = (values.abs() if values.is_complex() else values).double()
-    weights = torch.arange(len(values), dtype=torch.float64, device="cpu").cos()
-    return [values.norm().item(), (values * weights).sum().item()]
 
 
 def _cleared(parameters: Iterable[torch.Tensor]) -> None:
@@ -116,11 +136,15 @@ def _gradient_of(leaf: Node) -> torch.Tensor | None:
     return None if tensor is None else tensor.grad
 
 
+def _is_zero(gradient: torch.Tensor | None) -> bool:
+    return gradient is not None and not (gradient.is_sparse or gradient.any())
+
+
 def _note_silent_clears() -> None:
     """`p.grad = None` and `p.grad.zero_()` clear gradients as well as zero_grad does."""
     with _quietly():
         gradients = {node: _gradient_of(node) for node in list(_holding)}
-        cleared = [node for node, grad in gradients.items() if grad is None or not (grad.is_sparse or grad.any())]
+        cleared = [node for node, grad in gradients.items() if grad is None or (node not in _empty and _is_zero(grad))]
     if cleared:
         _holding.difference_update(cleared)
         RECORDING.events.append({"event": "clear", "frames": (), "time": RECORDING.tick(), "nodes": cleared})
@@ -133,12 +157,14 @@ def note_write(target: Node, sources: tuple[Node, ...]) -> None:
         return
     if not _by_hand:
         _note_silent_clears()
-        _by_hand.append(RECORDING.event("step", optimizer=BY_HAND, nodes=[], digests=[]))
+        _by_hand.append(_new_step(BY_HAND, [], [], 0))
         RECORDING.events.append(_by_hand[0])
     step = _by_hand[0]
     if leaf not in step["nodes"]:
         with _quietly():
-            step["digests"].append(_digest(_gradient_of(leaf)) or _returned.get(leaf))
+            step["digests"].append(digest(_gradient_of(leaf)) or _returned.get(leaf))
+            if leaf not in MOVEMENT.kept and leaf.live_tensor() is not None:
+                MOVEMENT.note(leaf, weights(leaf.live_tensor()), None)
         step["nodes"].append(leaf)
 
 
@@ -153,16 +179,18 @@ def note_loan(gradient: Node, borrower: Node) -> None:
 def before_backward() -> None:
     """A step by hand has no end of its own: it is over when the next backward begins."""
     if _by_hand:
-        RECORDING.visits.clear()
-        STOPPER.stepped(_by_hand.pop())
+        _stepped(_by_hand.pop())
     _note_silent_clears()
 
 
-def note_accumulated(leaves: Iterable[Node]) -> None:
+def note_accumulated(leaves: list[Node]) -> None:
     _holding.update(leaves)
+    _empty.difference_update(leaves)
+    with _quietly():
+        _empty.update(leaf for leaf in leaves if _is_zero(_gradient_of(leaf)))
 
 
 def note_returned(source: Node, gradient: torch.Tensor) -> None:
     """`autograd.grad` gave this, and left `.grad` as it was."""
     if source.leaf and source.parameters:
-        _returned[source] = _digest(gradient)
+        _returned[source] = digest(gradient)

@@ -53,6 +53,12 @@ def seen_call(key: str, first_argument: str, value: T) -> T:
     return seen(key, value)
 
 
+def seen_effect(key: str, value: T) -> T:
+    """A call that stores or prints."""
+    RECORDING.effects[key] = RECORDING.effects.get(key, 0) + 1
+    return seen_call(key, "", value)
+
+
 def seen_item(key: str, owner_key: str, value: Any) -> Any:
     """torch 1.13 shows most indexing to no mode, neither the tracer nor the simulated GPU."""
     if isinstance(value, RECORDING.tensor_type) and RECORDING.known(value) is None:
