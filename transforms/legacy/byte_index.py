@@ -31,8 +31,9 @@ def find(facts: Facts) -> Iterator[Finding]:
 
 
 def _is_always_bytes(facts: Facts, mask: AnySite) -> bool:
-    values = facts.observed(mask) or facts.always(mask)
-    return {getattr(value, "dtype", None) for value in values} == {"uint8"}
+    """A run speaks only for the callers that it got to, so the source must know of no other type."""
+    dtypes = {getattr(value, "dtype", None) for value in facts.observed(mask) or facts.always(mask)}
+    return dtypes | ({getattr(value, "dtype", None) for value in facts.values(mask)} - {None}) == {"uint8"}
 
 
 RULE = Rule("RLF415", "byte-index", find, modernises=True, oldest_torch=(1, 2))

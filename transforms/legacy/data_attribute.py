@@ -4,7 +4,8 @@ The two differ in one way: autograd notices a write through `detach()`, and not 
 a note, where the storage changes between a forward pass and its backward call, and where it is assigned to or resized.
 `.data` on anything that is not known to be a tensor, by its origin or by its use, is never touched.
 
-A write needs evidence where no training loop can be seen around it.
+A write is edited where it is part of setting a network up, or was followed within a training loop. Any other needs
+evidence.
 
 Example:
     - target = net(states).data
@@ -22,10 +23,8 @@ from collections.abc import Iterator
 from functools import partial
 
 from rlfix.analysis.facts import Facts
-from rlfix.analysis.library.operations import FILLS
 from rlfix.analysis.module import AnySite, Site, is_a
 from rlfix.analysis.overwrites import hidden_writes, through_data
-from rlfix.analysis.scopes import function_name
 from rlfix.analysis.trace import Backward, Write
 from rlfix.analysis.values import Node
 from rlfix.analysis.wording import quoted
@@ -36,6 +35,7 @@ from rlfix.repair.syntax import cst
 from ._calls import call_of
 from ._detaching import is_redundant
 from ._indices import may_index_a_scalar
+from ._initialising import is_set_up
 from ._places import later_uses
 from ._usage import branches_around, endless_recursion, owns_tensor_data
 
@@ -103,22 +103,16 @@ def _written_with(facts: Facts, site: Data) -> Iterator[Data]:
 
 
 def _is_settled(facts: Facts, site: Data) -> bool:
-    """A write is safe where it initialises, is to a gradient, or was followed within a training loop."""
-    if not _is_written(facts, site):
+    """A write is safe where it sets a network up, is to a gradient, or was followed within a training loop."""
+    if not _is_written(facts, site) and not facts.callee(site.parent).startswith("torch.nn.init."):
         return True
     owner = _owner(site)
-    if _initialises(facts, site) or getattr(owner.node, "attr", "") == "grad":
+    if getattr(owner.node, "attr", "") == "grad" or is_set_up(facts, site):
         return True
     if not facts.is_tensor(owner):  # then the analysis has not seen this write
         return False
     traces = (trace for known in (facts, facts.run) if known for trace in known.traces if owner in trace.values)
     return any(any(trace.every(Backward)) for trace in traces)
-
-
-def _initialises(facts: Facts, site: Data) -> bool:
-    if function_name(site) == "__init__" or _then(_last_view(site)) in FILLS - {"copy_"}:
-        return True
-    return facts.callee(site.parent).startswith("torch.nn.init.")
 
 
 def _last_view(site: AnySite) -> AnySite:
@@ -134,7 +128,7 @@ def _last_view(site: AnySite) -> AnySite:
 
 
 def _is_written(facts: Facts, site: Data) -> bool:
-    """In a large tree not every function is followed, so the answer must not rest on the traces alone."""
+    """Not every function can be followed, so the answer must not rest on the traces alone."""
     view = _last_view(site)
     if site in facts.once(_written) or _is_changed_here(view):
         return True

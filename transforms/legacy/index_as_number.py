@@ -2,7 +2,8 @@
 
 Today it is a tensor, which is not the same dictionary key, and which gym refuses as an action. `.item()` is added.
 
-Needs evidence unless it is read in the old way, through `.data`, from a vector of integers.
+Needs evidence unless it is read in the old way, through `.data`, from a vector of integers, and nothing else takes it
+for a tensor.
 
 Example:
     - action = net(states).max(1)[1].data[0]
@@ -60,7 +61,14 @@ def _taken_as_numbers(facts: Facts) -> Iterator[Finding]:
             is_old = getattr(site.node.value, "attr", "") == "data"
             if raised or (is_old and node.dtype == "int64"):
                 message = f"{quoted(site)} was a number and is now a tensor, which {line_of(user, site)} cannot take."
-                yield Finding(site, message, safe_if(node.shape == ()), [Rewrite(site, _as_number(is_old))], user)
+                is_proven = node.shape == () and (raised or _needs_a_number(facts, use))
+                yield Finding(site, message, safe_if(is_proven), [Rewrite(site, _as_number(is_old))], user)
+
+
+def _needs_a_number(facts: Facts, use: AnySite) -> bool:
+    """An environment of the program's own may have been written for a tensor, and so may any other reader."""
+    seen = (site for value in facts.values(use) if isinstance(value, Node) for site in value.seen)
+    return not any(is_a(site.parent, ast.Attribute) or facts.callee(site.parent).startswith("torch.") for site in seen)
 
 
 def _uses(facts: Facts) -> Iterator[tuple[AnySite, AnySite]]:

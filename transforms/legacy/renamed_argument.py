@@ -35,9 +35,12 @@ def find(facts: Facts) -> Iterator[Finding]:
             else:
                 yield advice(call, message, "Use the name that this function now has for it; torch's is non_blocking.")
     for call in facts.every(ast.Call, "retain_variables"):
-        if keyword(call, "retain_variables") and not keyword(call, "retain_graph") and _is_backward(facts, call):
-            fix = [_renamed(call, "retain_variables", "retain_graph")]
-            yield Finding(call, "retain_variables is now called retain_graph.", Kind.SAFE, fix)
+        if keyword(call, "retain_variables") and _is_backward(facts, call):
+            message = "retain_variables is now called retain_graph."
+            if keyword(call, "retain_graph"):
+                yield advice(call, f"{message} This call has both.", "Remove retain_variables.")
+            else:
+                yield Finding(call, message, Kind.SAFE, [_renamed(call, "retain_variables", "retain_graph")])
 
 
 def _is_transfer(facts: Facts, call: Call) -> bool:

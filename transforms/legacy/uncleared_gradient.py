@@ -23,6 +23,7 @@ import ast
 from collections.abc import Iterator
 
 from rlfix.analysis.facts import Facts
+from rlfix.analysis.gaps import Unzeroed
 from rlfix.analysis.gradients import Training
 from rlfix.analysis.library import modules
 from rlfix.analysis.module import AnySite
@@ -47,10 +48,11 @@ def find(facts: Facts) -> Iterator[Finding]:
             message = _MESSAGE
             if loans:
                 message += f" zero_grad no longer reaches them through the loan at {line_of(loans[0].site, site)}."
+            assumes = [] if facts.from_run else [Unzeroed(leaves)]
             if fix := _clearing(facts, training, backward, {loan.owner for loan in loans}):
-                yield Finding(fix.anchor, message, Kind.SAFE, [fix], site, may_change=["feeds"])
+                yield Finding(fix.anchor, message, Kind.SAFE, [fix], site, may_change=["feeds"], assumes=assumes)
             else:
-                yield advice(site, message, _CHOICE)
+                yield advice(site, message, _CHOICE, assumes=assumes)
 
 
 def _clearing(facts: Facts, training: Training, backward: Backward, owners: set[Node]) -> Insert | None:

@@ -1,0 +1,48 @@
+"""Whether code runs only while a network is being set up, and so never between a forward pass and backward."""
+
+from __future__ import annotations
+
+import ast
+
+from rlfix.analysis.facts import Facts
+from rlfix.analysis.module import AnySite, Module
+from rlfix.analysis.tree import last_name
+
+_CONSTRUCTING = ("__init__", "reset_parameters")  # the second is torch's own name for it
+
+
+def is_set_up(facts: Facts, site: AnySite, callers: frozenset[AnySite] = frozenset()) -> bool:
+    """It is in a constructor, before any training in its script, or in a function that only such code mentions."""
+    scope = site.scope
+    name = getattr(scope.node, "name", "")
+    if name == "__init__":
+        return True
+    if isinstance(scope.node, ast.Lambda):
+        return is_set_up(facts, scope, callers)
+    if _precedes_its_training(site):
+        return True
+    if not name:
+        return "backward(" not in site.module.text and not site.loops()
+    uses = [use for module in _relatives(facts, site.module) for use in _mentions(module, name) if use not in callers]
+    if not uses:
+        return name in _CONSTRUCTING
+    return all(is_set_up(facts, use, callers.union(uses)) for use in uses)
+
+
+def _precedes_its_training(site: AnySite) -> bool:
+    """Whether a loop that trains begins after it in its own function, and none runs around it."""
+    scope = site.scope
+    loops = [x for x in scope.walk() if isinstance(x.node, ast.For | ast.While) and x.scope is scope]
+    training = [loop for loop in loops if "backward(" in loop.text]
+    return bool(training) and all(site.end <= loop.start for loop in training)
+
+
+def _relatives(facts: Facts, module: Module) -> set[Module]:
+    return {module, *facts.modules, *(other for trace in facts.source.traces for other in trace.modules)}
+
+
+def _mentions(module: Module, name: str) -> list[AnySite]:
+    """A string that spells the name may be given to getattr, so it counts too."""
+    sites = module.around(rf"\b{name}\b") if name in module.text else ()
+    spelled = (x for x in sites if isinstance(x.node, ast.Name | ast.Attribute | ast.Constant))
+    return [x for x in spelled if getattr(x.node, "value", None) == name or last_name(x.node) == name]

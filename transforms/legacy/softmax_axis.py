@@ -1,0 +1,38 @@
+"""A `softmax` without `dim` normalises along an axis that was hardly meant.
+
+torch takes the first axis of a tensor with three, which is usually time or the batch. Along an axis of one element,
+every probability is 1, and nothing learns. Only the author knows the axis, so this is advice.
+
+Example:
+      probabilities = F.softmax(states.unsqueeze(0))
+      net(probabilities).mean().backward()
+      optimizer.step()
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from rlfix.analysis.facts import Facts
+from rlfix.analysis.wording import quoted, shape_text
+from rlfix.repair.rule import Finding, Reading, Rule, advice
+
+from ._softmaxes import implicit_axis, softmaxes
+
+
+def find(facts: Facts) -> Iterator[Finding]:
+    for softmax in softmaxes(facts):
+        if shape := softmax.suspect:
+            axis, last = implicit_axis(len(shape)), len(shape) - 1
+            message = f"{quoted(softmax.call)} is given {shape_text(shape)}, and torch normalises axis {axis}."
+            if shape[axis] == 1:
+                message += " That has one element, so the result is the same for any input."
+            readings = (
+                Reading(f"Normalise axis {dim}.", softmax.along(-1 if dim == last else dim), ["loss values"])
+                for dim in reversed(range(len(shape)))
+                if shape[dim] != 1
+            )
+            yield advice(softmax.call, message, *readings)
+
+
+RULE = Rule("RLF428", "softmax-axis", find)
