@@ -28,10 +28,10 @@ from pathlib import Path
 
 from rlfix.analysis.facts import Facts
 from rlfix.analysis.project import Project
-from rlfix.probe.runner import Runner, RunOptions, WarmInterpreter
-from rlfix.repair.comparison import difference
+from rlfix.probe.runner import Plan, Runner, RunOptions, WarmInterpreter
 from rlfix.repair.engine import Engine, Request
-from rlfix.repair.observation import Observation, observe
+from rlfix.repair.evidence.comparison import difference
+from rlfix.repair.evidence.observation import Observation, observe
 from rlfix.repair.registry import select
 from rlfix.repair.result import Proposal, Result
 from rlfix.repair.settings import Settings
@@ -170,7 +170,7 @@ class Workshop:
         self.script.write_bytes(text)
         project = Project(self.folder)
         with Runner(replace(self.options, steps=JUDGED_STEPS), warm=self.warm) as runner:
-            return observe(runner, JUDGED_STEPS, Facts(project, [project.module(self.script)]))
+            return observe(runner, Facts(project, [project.module(self.script)]), Plan())
 
     def repair(self, text: bytes) -> tuple[bytes, Result]:
         self.script.write_bytes(text)
@@ -184,7 +184,7 @@ class Workshop:
 
 def learns_like(reference: Observation, run: Observation) -> bool:
     # How far a run goes past the asked steps depends on the clock, so only the steps that both took are compared.
-    is_whole = run.failure is None and reference.failure is None and run.has_enough_steps
+    is_whole = run.failure is None and reference.failure is None and run.step_count >= JUDGED_STEPS
     return is_whole and not difference(reference, run)
 
 
@@ -229,7 +229,7 @@ def advice_in(result: Result) -> set[str]:
 def try_program(workshop: Workshop, program: Program, faults: Sequence[Fault]) -> Iterator[tuple[Fault, Trial]]:
     text = program.script.read_bytes()
     original = workshop.run(text)
-    if original.failure or not original.has_enough_steps:
+    if original.failure or original.step_count < JUDGED_STEPS:
         print(f"# skipped {program.name}: {original.error[:140] or 'it does not train'}", flush=True)
         return
     if not learns_like(original, workshop.run(text)):

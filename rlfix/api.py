@@ -18,7 +18,7 @@ from typing import Literal, TypeVar
 
 from rlfix.configuration import load, version_from
 from rlfix.repair.engine import Engine, Request
-from rlfix.report.records import Edit, Finding, Problem, Report, Verdict, report
+from rlfix.report.records import Edit, Finding, Problem, Reading, Report, Verdict, report
 from rlfix.sources.encoding import Undecodable, decode_source
 from rlfix.sources.file import is_notebook, real_path
 
@@ -27,6 +27,7 @@ __all__ = [
     "Finding",
     "Options",
     "Problem",
+    "Reading",
     "Report",
     "Run",
     "UsageError",
@@ -69,6 +70,7 @@ class Run:
     device: Literal["auto", "cuda", "simulated", "cpu"] | None = None
     python: _Name | None = None
     old_gym: bool | None = None
+    to_end: bool = False
 
 
 _DEFAULTS = Options()
@@ -147,6 +149,7 @@ def _request(paths: list[Path], options: Options, run: Run | None) -> Request:
             device=run.device,
             python=None if run.python is None else Path(run.python),
             old_gym=run.old_gym,
+            to_end=run.to_end,
         )
     return request
 

@@ -6,6 +6,7 @@ The rules are imported late, since `rlfix --help` loads this module too.
 from __future__ import annotations
 
 import difflib
+import math
 import os
 import re
 import sys
@@ -83,6 +84,8 @@ class Configuration:
         own = {"steps": self.steps, "timeout": self.timeout, "device": self.device, "old_gym": self.old_gym}
         pairs = [*own.items(), ("python", self.interpreter), *given.items()]
         chosen: dict[str, Any] = {name: value for name, value in pairs if value is not None}
+        if chosen.get("to_end"):
+            chosen.setdefault("timeout", math.inf)
         return RunOptions(command, cwd, self.root, **chosen)
 
     @property

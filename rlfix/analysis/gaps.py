@@ -78,6 +78,12 @@ class Unmoved(Claim):
         return gap.may_change(self.until) and (gap.exposed is None or not subjects.isdisjoint(gap.held))
 
 
+class Unzeroed(Unmoved):
+    """Nothing has cleared the gradients of the subject's parameters."""
+
+    otherwise = "clear these gradients"
+
+
 class Uncleared(Claim):
     """Nothing has taken the subject out of the list, attribute or variable that keeps it, `until` that event."""
 

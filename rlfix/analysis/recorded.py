@@ -24,11 +24,7 @@ def site_in(project: Project, path: str | Path, *position: Any) -> AnySite | Non
     return module.site_at(*position) if module else None
 
 
-def read_trace(project: Project, record: dict[str, Any]) -> Trace:
-    return _Reader(project, record).trace
-
-
-class _Reader:
+class Reader:
     def __init__(self, project: Project, record: dict[str, Any]) -> None:
         self.sites = [site_in(project, *place) for place in record["places"]]
         self.paths = [self._path(places) for places in record["paths"]]
@@ -41,6 +37,7 @@ class _Reader:
         if record.get("stopped"):
             self.trace.gaps.append(Gap(site=None, why="run stopped"))
         self.trace.consumed = frozenset(self.nodes[number] for number in record["consumed"])
+        self.trace.passes = [(self.paths[path], first, last) for path, first, last in record["course"]["passes"]]
         self.trace.parameters = [self.nodes[number] for number in record["parameters"]]
         for place, samples in record["values"]:
             if site := self.sites[place]:

@@ -115,6 +115,8 @@ class Trace:
     parameters: list[Node] = field(default_factory=list)
     failure: Event | None = None  # the first thing that raised in a run
     consumed: frozenset[Node] = frozenset()  # in a run: the parameters whose results the program went on to use
+    # In a run: each chain of calls that led to an operation, with the first and the last time that it did.
+    passes: list[tuple[Stack, int, int]] = field(default_factory=list)
 
     @property
     def whole(self) -> bool:

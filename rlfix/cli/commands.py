@@ -68,7 +68,7 @@ def check(paths: tuple[Path, ...], **given: Any) -> None:
 @main.command(short_help="Repair files, and confirm the repair by a run.")
 @click.argument("paths", nargs=-1, required=True, type=options.PATH)
 @click.option("--dry-run", is_flag=True, help="Write no file; show the diff, or pipe a patch for `git apply`.")
-@click.option("--interactive", "-i", is_flag=True, help="Ask about each fix, as `git add -p` does.")
+@click.option("--interactive", "-i", is_flag=True, help="Ask about each fix, and pick among readings.")
 @click.option("--unsafe", is_flag=True, help="Also write fixes that need evidence and have none.")
 @click.option("--no-run", is_flag=True, help="Go by the source alone.")
 @click.option("--confirm", is_flag=True, help="Run the command that is set as `run` in [tool.rlfix].")

@@ -1,4 +1,4 @@
-"""`--interactive`: asks about each fix before it is tried, as `git add -p` does."""
+"""`--interactive`: asks about each fix before it is tried, as `git add -p` does, and which reading is meant."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import sys
 from rlfix.cli.progress import StatusLine
 from rlfix.cli.streams import err
 from rlfix.repair.result import Proposal
+from rlfix.repair.rule import Kind
 from rlfix.report import findings, rules
 
 KEYS = {
@@ -18,6 +19,7 @@ KEYS = {
     "q": "quit: keep the fixes accepted so far, and make no more",
     "?": "print this help",
 }
+READING_KEYS = {"n": "make none of them", **{key: KEYS[key] for key in "eq?"}}
 
 
 class Reviewer:
@@ -27,36 +29,48 @@ class Reviewer:
         self._status = status
         self._by_fix: dict[object, bool] = {}
         self._by_rule: dict[str, bool] = {}
+        self._by_advice: dict[object, str] = {}  # the meaning that was picked; "" for none
         self._has_quit = False
 
-    def accepts(self, fix: Proposal) -> bool:
+    def accepts(self, fix: Proposal) -> Proposal | None:
+        if fix.readings and fix.kind is Kind.ADVICE:
+            return self._pick(fix)
         if fix.key not in self._by_fix:
             self._by_fix[fix.key] = self._decide(fix)
-        return self._by_fix[fix.key]
+        return fix if self._by_fix[fix.key] else None
+
+    def _pick(self, advice: Proposal) -> Proposal | None:
+        """It asks again if a run has refuted the reading that was picked."""
+        readings = {reading.meaning: reading for reading in advice.readings}
+        if self._by_advice.get(advice.key) not in ("", *readings) and not self._has_quit:
+            numbered = {str(number): meaning for number, meaning in enumerate(readings, 1)}
+            answer = self._ask(advice, "Which is meant", {**numbered, **READING_KEYS})
+            self._by_advice[advice.key], self._has_quit = numbered.get(answer, ""), answer == "q"
+        return readings.get(self._by_advice.get(advice.key, ""))
 
     def _decide(self, fix: Proposal) -> bool:
         if fix.code in self._by_rule or self._has_quit:
             return self._by_rule.get(fix.code, False)
-        answer = self._ask(fix)
+        answer = self._ask(fix, "Make this fix", KEYS)
         if answer in "ad":
             self._by_rule[fix.code] = answer == "a"
         self._has_quit = answer == "q"
         return answer in "ya"
 
-    def _ask(self, fix: Proposal) -> str:
+    def _ask(self, fix: Proposal, question: str, keys: dict[str, str]) -> str:
         look = err.look
         self._status.clear()
         err.say([*findings.in_full(fix, look), *look.prose((findings.evidence(fix), "faint"), lead="  ")])
         while True:
-            err.write(look.line((f"Make this fix [{','.join(KEYS)}]? ", "doubt")))
+            err.write(look.line((f"{question} [{','.join(keys)}]? ", "doubt")))
             answer = _read_answer()
-            if answer in ("y", "n", "a", "d", "q"):
+            if answer in keys.keys() - {"e", "?"}:
                 err.say([""])
                 return answer
             if answer == "e":
                 err.say(["", *rules.in_full(fix.rule, look), ""])
             else:
-                err.say(line for key, meaning in KEYS.items() for line in look.prose(meaning, lead=f"{key} - "))
+                err.say(line for key, meaning in keys.items() for line in look.prose(meaning, lead=f"{key} - "))
 
 
 def _read_answer() -> str:

@@ -47,6 +47,7 @@ class Invocation:
     device: str | None = None
     python: Path | None = None
     old_gym: bool | None = None
+    to_end: bool | None = None
 
     def __post_init__(self) -> None:
         self._status = StatusLine()
@@ -55,6 +56,7 @@ class Invocation:
         reads_traceback = self.traceback is not None and self.traceback is getattr(sys.stdin, "buffer", None)
         for is_wrong, why in (
             (asks_for_run and self.no_run, f"{'--confirm' if self.confirm else '--run'} and --no-run conflict"),
+            (self.to_end and self.no_run, "--to-end and --no-run conflict"),
             (asks_for_run and reads_source, "source from stdin is never run"),
             (reads_source and len(self.paths) > 1, "- reads stdin, and takes no other path beside it"),
             (self.stdin_filename and not reads_source, "--stdin-filename needs - as the path"),
@@ -159,7 +161,7 @@ class Invocation:
         from rlfix.cli.running import announced_run
         from rlfix.probe.options import ProbeError
 
-        flags = {name: getattr(self, name) for name in ("steps", "timeout", "device", "python", "old_gym")}
+        flags = {name: getattr(self, name) for name in ("steps", "timeout", "device", "python", "old_gym", "to_end")}
         try:
             if not engine.errors:
                 engine.request.run = announced_run(what, flags, self._configuration, can_skip)

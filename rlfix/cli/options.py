@@ -63,6 +63,12 @@ running = _together(
     click.option("--run", metavar="CMD", help="The command that trains, such as 'python train.py --fast'."),
     click.option("--steps", type=click.IntRange(min=1), metavar="N", help="Steps of each optimizer; by default 3."),
     click.option(
+        "--to-end",
+        is_flag=True,
+        default=None,
+        help="Do not stop the program: run all of it, by default with no timeout.",
+    ),
+    click.option(
         "--timeout",
         type=click.FloatRange(min=0, min_open=True),
         metavar="SECONDS",

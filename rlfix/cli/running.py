@@ -31,6 +31,7 @@ def announced_run(
         words += f" under {shlex.quote(shown(configuration.interpreter))} (from {file})"
     options = configuration.run_options(command, folder, **flags)
     skip = " (--no-run to skip)" if can_skip else ""
-    notice = f"Running {words} for {count(options.steps, 'step')}, with its writes diverted{skip}"
+    how_far = "to its end" if options.to_end else f"for {count(options.steps, 'step')}"
+    notice = f"Running {words} {how_far}, with its writes diverted{skip}"
     err.say([*err.look.prose(notice), ""])
     return options

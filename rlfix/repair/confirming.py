@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from rlfix.analysis.coverage import in_order, uncovered
 from rlfix.analysis.facts import Facts
 from rlfix.analysis.project import Project
-from rlfix.repair import static, verdict
+from rlfix.repair import static
 from rlfix.repair.analysing import Analyser
 from rlfix.repair.choices import Accept, Choices
-from rlfix.repair.mending import mend
+from rlfix.repair.evidence import verdict
+from rlfix.repair.evidence.observation import gym_remarks
+from rlfix.repair.evidence.unseen import never_ran
+from rlfix.repair.mending import Mending
 from rlfix.repair.modernising import modernise
-from rlfix.repair.observation import gym_remarks
-from rlfix.repair.result import Outcome, Result, RunReport, Status
+from rlfix.repair.result import Outcome, Proposal, Result, RunReport, Status
 from rlfix.repair.rule import Kind
 from rlfix.repair.trials import State, Trials
 from rlfix.sources.file import SourceError
@@ -22,7 +25,10 @@ from rlfix.sources.file import SourceError
 def verify(trials: Trials, project: Project) -> Result:
     _set_aside(trials, project)
     state = trials.state(project, [])
-    seen = [proposal for proposal in state.faults if proposal.evidence == "run"]
+    # What the source shows in a part that the run did not get to is as much the program's.
+    is_open = not (state.run.is_whole or state.run.failure)
+    unsettled = [x for x in state.faults if is_open and not x.source_only and x.position.path in state.run.raw.loaded]
+    seen = [proposal for proposal in state.faults if proposal.evidence == "run" or proposal in unsettled]
     report = _report(trials, state, state, *_judge(state))
     files = {*trials.paths, *(proposal.position.path for proposal in seen)}
     return Result(len(files), seen, errors=_errors(trials, project), run=report)
@@ -31,14 +37,15 @@ def verify(trials: Trials, project: Project) -> Result:
 def repair(trials: Trials, project: Project, accept: Accept | None) -> Result:
     unrelated, choices = _set_aside(trials, project), Choices(trials.settings.unsafe, accept)
     original = trials.state(project, [])
-    mended, refutation = mend(trials, choices, original)
-    final, left_old = modernise(trials, choices, mended)
+    mending = Mending(trials, choices, [original])
+    final, left_old = modernise(trials, choices, mending.mend())
     for fix in final.fixes:
         fix.status, fix.exercised = Status.FIXED, final.exercises(fix)
-    outcome, reason = (Outcome.FAILED, f"the patch was not written: {refutation}") if refutation else _judge(final)
+    left = choices.left([*final.faults, *left_old])
+    outcome, reason = _judge(final, mending.doubt, left)
     result = Result(
         len(trials.paths) + len(unrelated),
-        final.fixes + choices.left([*final.faults, *left_old]),
+        final.fixes + left,
         final.project.changed(),
         _errors(trials, project),
         _report(trials, original, final, outcome, reason),
@@ -65,8 +72,14 @@ def _set_aside(trials: Trials, project: Project) -> list[Path]:
     return unrelated
 
 
-def _judge(state: State) -> tuple[Outcome, str]:
-    outcome, reason = verdict.judge(state.run, any(x.evidence == "run" and x.is_left for x in state.faults))
+def _judge(state: State, doubt: str = "", left: Sequence[Proposal] = ()) -> tuple[Outcome, str]:
+    """The verdict is on the text that is written, and names a refuted repair as what is missing from it."""
+    refuted = next((x for x in left if x.status is Status.REFUTED and not x.rule.modernises), None)
+    if refuted:
+        return Outcome.FAILED, f"the {refuted.code} repair at line {refuted.position.line} is refuted: {refuted.reason}"
+    outcome, reason = verdict.judge(state.run, state.faults)
+    if outcome is Outcome.CONFIRMED and doubt:
+        return Outcome.INCONCLUSIVE, f"it trains, but {doubt}"
     if outcome is Outcome.CONFIRMED and _missed_its_repairs(state):
         return Outcome.INCONCLUSIVE, "it trains, but did not reach the repaired lines"
     return outcome, reason
@@ -96,5 +109,7 @@ def _report(trials: Trials, before: State, after: State, outcome: Outcome, reaso
         verdict.summary(before.run),
         verdict.summary(after.run) if after.fixes else None,
         trials.repeatable,
-        tuple(gym_remarks(raw, trials.options.old_gym)),
+        (*gym_remarks(raw, trials.options.old_gym), *verdict.remarks(after.run)),
+        never_ran(after.run),
+        after.run.is_whole,
     )

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from rlfix.analysis.project import Project
 from rlfix.repair.choices import MAX_PASSES, Choices
-from rlfix.repair.comparison import difference, new_failure
+from rlfix.repair.evidence.comparison import difference, new_failure
 from rlfix.repair.imports import without_unused_imports
 from rlfix.repair.result import Proposal
 from rlfix.repair.rule import Kind
@@ -28,13 +28,22 @@ def modernise(trials: Trials, choices: Choices, state: State) -> tuple[State, li
     """The state with every such edit that the run bears out, and the findings that are left."""
     attempts = itertools.count(1)
     while (tidied := _tidy(trials, choices, state)).made:
-        after = trials.state(tidied.project, state.fixes + tidied.made)
+        after = trials.state(tidied.project, state.fixes + tidied.made, state.run.pace)
         reason = difference(state.run, after.run)
         if not reason or not (new_failure(state.run, after.run) or trials.is_repeatable(state)):
-            return after, tidied.left
+            return after, _as_notes(tidied.left)
         is_worth_a_search = next(attempts) <= MAX_BISECTIONS
         choices.refute(_culprit(trials, choices, state, tidied.made) if is_worth_a_search else tidied.made, reason)
-    return state, tidied.left
+    return state, _as_notes(tidied.left)
+
+
+def _as_notes(left: list[Proposal]) -> list[Proposal]:
+    """Old code that works is left alone where even the run has not shown its new spelling to be safe."""
+    for proposal in left:
+        if proposal.kind is Kind.NEEDS_EVIDENCE:
+            proposal.kind = Kind.NOTE
+            proposal.message += " It stays, since the run did not show that the edit is safe; --unsafe makes it."
+    return left
 
 
 def _tidy(trials: Trials, choices: Choices, state: State, limit: int | None = None) -> _Tidied:
@@ -66,6 +75,6 @@ def _culprit(trials: Trials, choices: Choices, state: State, made: Sequence[Prop
     good, bad = 0, len(made)
     while bad - good > 1:
         middle = (good + bad) // 2
-        run = trials.run(trials.facts(_tidy(trials, choices, state, middle).project))
+        run = trials.run(trials.facts(_tidy(trials, choices, state, middle).project), state.run.pace)
         good, bad = (good, middle) if difference(state.run, run) else (middle, bad)
     return made[good:bad]

@@ -52,6 +52,7 @@ class Proposal:
     exercised: bool | None = None  # whether a run reached the edit; None without a run
     source_only: bool = False  # a run that does not show it refutes nothing
     lines: tuple[int, int] = (0, 0)  # of its symptom, in the text that it was found in
+    cause_lines: tuple[int, int] = (0, 0)
     readings: tuple[Proposal, ...] = ()  # of advice: one proposal for each choice that has a patch
     meaning: str = ""  # of a reading: the choice that it stands for
 
@@ -81,6 +82,15 @@ class RunSummary:
     problems: tuple[str, ...] = ()
     traceback: str = ""
     output: str = ""
+    moved: int = 0  # of the parameters, those that a step has changed for good
+
+
+@dataclass(frozen=True)
+class Unseen:
+    """Code that a stopped run did not get to."""
+
+    position: Position
+    code: str  # its first line
 
 
 @dataclass(frozen=True)
@@ -95,6 +105,8 @@ class RunReport:
     after: RunSummary | None  # None where no patch was tried
     repeatable: bool | None = None  # None where there was no cause to ask
     remarks: tuple[str, ...] = ()
+    never_ran: tuple[Unseen, ...] = ()
+    is_whole: bool = False  # the program ran to its own end, and nothing was skipped
 
 
 @dataclass(frozen=True)

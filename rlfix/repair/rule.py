@@ -79,7 +79,7 @@ class Signature:
 Change = Rewrite | Insert | Move | Delete | Import | Signature
 Later = Callable[[], Change]  # one that is costly to work out, which `check` then never does
 # What a fix may change before the first update. A run checks that the rest is as before.
-Licence = Literal["loss values", "feeds", "cuts"]
+Licence = Literal["loss values", "feeds", "cuts", "draws"]
 
 
 @dataclass(frozen=True)

@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from rlfix.analysis.facts import Facts, RunFacts
 from rlfix.analysis.project import Project
-from rlfix.probe.runner import Runner, RunOptions
-from rlfix.repair.comparison import difference, overstepped
-from rlfix.repair.observation import Lines, Observation, observe
+from rlfix.probe.runner import Plan, Runner, RunOptions
+from rlfix.repair.evidence import skipping
+from rlfix.repair.evidence.comparison import difference
+from rlfix.repair.evidence.observation import Observation, observe
+from rlfix.repair.evidence.patch import Patch
+from rlfix.repair.evidence.weighing import weigh
 from rlfix.repair.proposals import propose
 from rlfix.repair.result import Proposal
 from rlfix.repair.rule import Kind
 from rlfix.repair.settings import Settings
-from rlfix.repair.weighing import weigh
 from rlfix.sources.file import SourceError
 
 
@@ -29,7 +31,7 @@ class State:
     faults: list[Proposal]
 
     def exercises(self, fix: Proposal) -> bool:
-        return _only_removes(fix) or any(map(self.run.reached, lines_of(self.project, [fix])))
+        return _only_removes(fix) or any(map(self.run.reached, Patch.of(self.project, [fix]).lines))
 
 
 @dataclass
@@ -42,6 +44,7 @@ class Trials:
     admit: Callable[[list[Path]], list[Path]] | None = None
     errors: dict[Path, SourceError] = field(default_factory=dict)
     repeatable: bool | None = None  # None until there is cause to ask
+    patient: bool | None = None  # whether a longer run gets to the end without skipping; None until that is tried
 
     def facts(self, project: Project) -> Facts:
         modules = []
@@ -60,15 +63,16 @@ class Trials:
         self.errors.update({error.path: error for error in errors})
         return proposals
 
-    def run(self, facts: Facts, wanted: Iterable[Lines] = ()) -> Observation:
-        return observe(self.runner, self.options.steps, facts, wanted)
+    def run(self, facts: Facts, plan: Plan | None = None) -> Observation:
+        return observe(self.runner, facts, plan or Plan())
 
-    def state(self, project: Project, fixes: list[Proposal]) -> State:
+    def state(self, project: Project, fixes: list[Proposal], plan: Plan | None = None) -> State:
+        """Without a plan, the run tries to reach the lines that are suspected or repaired."""
         facts = self.facts(project)
         suspected = self.propose(facts)
         wanted = [(x.symptom.path, *x.lines) for x in suspected if x.kind is not Kind.NOTE]
-        wanted += lines_of(project, [fix for fix in fixes if not fix.rule.modernises and not _only_removes(fix)])
-        run = self.run(facts, wanted)
+        wanted += Patch.of(project, [x for x in fixes if not x.rule.modernises and not _only_removes(x)]).lines
+        run = self.run(facts, plan or Plan(tuple(wanted), patient=bool(self.patient)))
         if self.admit and (loaded := self.admit(sorted(run.raw.loaded - set(self.paths)))):
             self.paths += loaded
             facts = self.facts(project)  # afresh, since what has been worked out leaves the new files out
@@ -76,24 +80,24 @@ class Trials:
             suspected = self.propose(facts)
         facts.run = run.facts
         self.settings = replace(self.settings, torch_version=self.settings.torch_version or run.torch_version)
-        return State(project, fixes, run, weigh(suspected, self.propose(run.facts), run))
+        trusted, seen, late = skipping.sift(run, self.propose)
+        if plan is None and self.patient is None and run.has_skipped and (late or trusted is not run or run.doubts):
+            self.patient = True
+            state = self.state(project, fixes)
+            self.patient = not state.run.has_skipped
+            return state
+        standing = weigh(suspected, seen, trusted)
+        known = {proposal.key for proposal in standing}
+        return State(project, fixes, trusted, standing + [x for x in late if x.key not in known])
 
     def is_repeatable(self, state: State) -> bool:
         """Whether a second run gives the same numbers. If not, a change in them is no patch's fault."""
         if self.repeatable is None:
-            again = self.run(state.run.facts.source)
-            self.repeatable = not (difference(state.run, again) or overstepped(state.run, again, ()))
+            again = self.run(state.run.facts.source, state.run.pace)
+            if again.raw.ending == "timeout":
+                return True
+            self.repeatable = not difference(state.run, again)
         return self.repeatable
-
-
-def lines_of(project: Project, fixes: Iterable[Proposal]) -> list[Lines]:
-    """Where the fixes stand in the project's present text."""
-    lines = []
-    for edit in (edit for fix in fixes for edit in fix.edits if edit.text):
-        draft = project.draft(edit.path)
-        first, last = (draft.text.count("\n", 0, offset) + 1 for offset in draft.span_of(edit))
-        lines.append((edit.path, first, last))
-    return lines
 
 
 def _only_removes(fix: Proposal) -> bool:

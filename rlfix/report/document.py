@@ -47,6 +47,8 @@ def _finding(finding: Proposal) -> Document:
         **_position(finding.position),
         "message": finding.message,
         "choices": list(finding.choices),
+        "readings": [{"meaning": x.meaning, "removed": [*x.removed], "added": [*x.added]} for x in finding.readings],
+        "chosen": finding.meaning or None,
         "kind": finding.kind.value,
         "evidence": finding.evidence,
         "fixable": finding.has_fix,
@@ -72,6 +74,8 @@ def _run(run: RunReport) -> Document:
         "peak_memory": run.peak_memory,
         "repeatable": run.repeatable,
         "remarks": list(run.remarks),
+        "whole": run.is_whole,
+        "never_ran": [{**_position(x.position), "code": x.code} for x in run.never_ran],
         "before": _summary(run.before),
         "after": run.after and _summary(run.after),
     }
@@ -86,4 +90,5 @@ def _summary(summary: RunSummary) -> Document:
         "problems": list(summary.problems),
         "parameters": summary.parameters,
         "parameters_with_gradient": summary.reached,
+        "parameters_moved": summary.moved,
     }

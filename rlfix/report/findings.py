@@ -54,6 +54,8 @@ def heading(finding: Proposal) -> list[Span]:
     mark = finding.status.value if finding.status in (Status.REFUTED, Status.SKIPPED) else marks.get(finding.kind)
     if finding.status is Status.FIXED and finding.kind is Kind.NEEDS_EVIDENCE:
         mark = "unsafe"
+    if finding.status is Status.FIXED and finding.meaning:
+        mark = "your choice"
     spans = [(place(finding.position), "strong"), (f"  {finding.code} {finding.rule.name}", "name")]
     return [*spans, (f" ({mark})", "faint" if finding.kind is Kind.NOTE else "doubt")] if mark else spans
 

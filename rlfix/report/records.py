@@ -13,6 +13,15 @@ from rlfix.sources.patch import file_patch
 
 
 @dataclass(frozen=True)
+class Reading:
+    """One of a finding's choices, with the lines that its patch would take out and put in."""
+
+    meaning: str
+    removed: tuple[str, ...]
+    added: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class Finding:
     """Its place is in the text before any edit. Lines, columns and cells count from 1, columns in characters."""
 
@@ -30,6 +39,7 @@ class Finding:
     reason: str  # why it is refuted or skipped
     fixable: bool
     modernises: bool
+    readings: tuple[Reading, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -44,7 +54,7 @@ class Edit:
 
 @dataclass(frozen=True)
 class Problem:
-    """A file that could not be done, or something that will stop a run."""
+    """A file that could not be done, something that will stop a run, or code that a run did not get to."""
 
     path: Path
     line: int | None
@@ -58,6 +68,7 @@ class Verdict:
     device: str  # cuda, simulated or cpu
     steps: int  # of the last run
     remarks: tuple[str, ...]
+    never_ran: tuple[Problem, ...] = ()  # each with its first line of code as the message
 
 
 @dataclass(frozen=True)
@@ -97,6 +108,7 @@ def _finding(found: Proposal) -> Finding:
         reason=found.reason,
         fixable=found.has_fix,
         modernises=found.rule.modernises,
+        readings=tuple(Reading(x.meaning, x.removed, x.added) for x in found.readings),
     )
 
 
@@ -105,4 +117,5 @@ def _edit(draft: Draft) -> Edit:
 
 
 def _verdict(run: RunReport) -> Verdict:
-    return Verdict(run.outcome.value, run.reason, run.device, (run.after or run.before).steps, run.remarks)
+    never_ran = tuple(Problem(x.position.path, x.position.line, x.code) for x in run.never_ran)
+    return Verdict(run.outcome.value, run.reason, run.device, (run.after or run.before).steps, run.remarks, never_ran)

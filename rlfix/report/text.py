@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from textwrap import shorten
 from typing import TYPE_CHECKING, Literal
 
 from rlfix.repair.result import Outcome, Proposal, Result, RunReport, RunSummary, Status
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 Job = Literal["check", "verify", "apply", "dry-run"]
 OUTPUT_LINES = 12
 LISTED = 5  # places that are named where many are summed up
+NAMED, CODE_WIDTH = 3, 50  # of the parts that never ran
 _STATES = ("fixed", "needs a run", "advice", "skipped", "notes")
 _UNCOVERED = {
     "budget": "the analysis ran out of budget, and did not check what runs after",
@@ -126,7 +128,8 @@ def _summary(summary: RunSummary, device: str) -> str:
     steps = f"{count(summary.steps, 'optimizer step')} on {device}"
     if summary.problems or not summary.parameters:
         return "; ".join([steps, *summary.problems])
-    return f"{steps}; gradients finite, and reach {summary.reached} of {summary.parameters} parameters"
+    reach = f"{summary.reached} of {summary.parameters} parameters"
+    return f"{steps}; gradients finite, and reach {reach}; {summary.moved} moved"
 
 
 def _closing(result: Result, job: Job, patches: Sequence[FilePatch]) -> Iterator[Span]:
@@ -139,10 +142,18 @@ def _closing(result: Result, job: Job, patches: Sequence[FilePatch]) -> Iterator
     if result.run:
         styles = {Outcome.CONFIRMED: "good", Outcome.FAILED: "bad", Outcome.INCONCLUSIVE: "doubt"}
         yield verdict(result.run), styles[result.run.outcome]
+        if result.run.never_ran:
+            yield _never_ran(result.run), "doubt"
     elif job != "check":
         yield ("Not confirmed: nothing was run.", "doubt") if result.fixed else ("Nothing was run.", "")
     if result.written and result.drafts:
         yield "Take it back with `rlfix undo`.", ""
+
+
+def _never_ran(run: RunReport) -> str:
+    parts = [f"`{shorten(x.code, CODE_WIDTH, placeholder=' ...')}` ({place(x.position)})" for x in run.never_ran]
+    more = f" and {len(parts) - NAMED} more" if len(parts) > NAMED else ""
+    return f"Never ran: {', '.join(parts[:NAMED])}{more}; --to-end runs it all."
 
 
 def _what_is_fixed(result: Result, is_dry: bool, patches: Sequence[FilePatch]) -> str:

@@ -1,26 +1,28 @@
 """Each gate of the verdict can fail: wrong patches are put to it."""
 
-import ast
 import difflib
 import shutil
 import sys
 import textwrap
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 from support.cases import all_cases
 from support.editing import engine_with_run, settings
+from support.runs import with_rule
 
 from rlfix.analysis.facts import Facts
 from rlfix.analysis.project import Project
-from rlfix.probe.runner import Runner, RunOptions
-from rlfix.repair import registry, verdict
-from rlfix.repair.comparison import difference, overstepped
+from rlfix.probe.runner import Plan, Runner, RunOptions
+from rlfix.repair import registry
 from rlfix.repair.engine import Engine, Request
-from rlfix.repair.observation import observe
+from rlfix.repair.evidence import verdict, witnesses
+from rlfix.repair.evidence.comparison import difference
+from rlfix.repair.evidence.observation import observe
+from rlfix.repair.evidence.patch import Patch
 from rlfix.repair.result import Status
-from rlfix.repair.rule import Finding, Kind, Rewrite, Rule
-from rlfix.repair.syntax import becomes
+from rlfix.repair.rule import Rule
 from rlfix.sources.draft import Draft, Edit
 from rlfix.sources.file import read
 
@@ -28,11 +30,9 @@ from rlfix.sources.file import read
 BEYOND_THE_GATES = {
     "a3c-vector-policy-loss/wrong-unwrapped",
     "backward-given-a-one-element-sign/wrong-drop-the-sign",
-    "constant-kept-on-a-module/wrong-parameter",
     "model-wrapper-clips-with-host-bounds/wrong-all-on-cpu",
     "ported-state-helper-no-longer-cuts-history/wrong-state-reset",
     "stacked-gru-layers-in-plain-lists/wrong-moved-but-untrained",
-    "stacked-gru-layers-in-plain-lists/wrong-one-list",
     "volatile-target-now-carries-a-graph/wrong-dropped",
 }
 
@@ -46,7 +46,7 @@ def patched(folder, wrong):
         for change, first, last, start, end in difflib.SequenceMatcher(None, old, new).get_opcodes():
             span = len("".join(old[:first])), len("".join(old[:last]))
             edits += [Edit(path, *span, "".join(new[start:end]))] * (change != "equal")
-    return project.edited(edits)
+    return Patch.of_edits(project.edited(edits), edits)
 
 
 WRONG = [(case, wrong) for case in all_cases() for wrong in case.wrongs]
@@ -56,10 +56,13 @@ WRONG = [(case, wrong) for case in all_cases() for wrong in case.wrongs]
 def test_a_wrong_patch_is_refused(case, wrong, tmp_path, warm_torch):
     folder = shutil.copytree(case.before, tmp_path / "project").resolve()
     options = RunOptions(("python", case.entry), folder, folder, device="simulated", python=Path(sys.executable))
+    patch = patched(folder, wrong)
     with Runner(options, warm=warm_torch) as runner:
-        before, after = (observe(runner, 3, Facts(x, [])) for x in (Project(folder), patched(folder, wrong)))
-    keeps_behaviour = case.expect == "migrate"
-    refusal = verdict.judge(after)[1] or overstepped(before, after, ())
+        after = observe(runner, Facts(patch.project, []), Plan())
+        plan = replace(after.pace, placement="single" if case.family == "device" else "strict")
+        before = observe(runner, Facts(Project(folder), []), plan)
+    keeps_behaviour = case.expect == "migrate" or case.family == "device"
+    refusal = verdict.judge(after)[1] or witnesses.objection(before, after, patch)
     refusal = refusal or (keeps_behaviour and difference(before, after))
     assert bool(refusal) == (f"{case.folder.name}/{wrong.name}" not in BEYOND_THE_GATES), refusal
 
@@ -82,9 +85,9 @@ UPDATE = "\noptimizer.zero_grad(); loss.backward(); optimizer.step()"
         ("loss = head(net(x)).mean()" + UPDATE, "confirmed", ""),
         ("loss = head(net(x)).mean() * float('nan')" + UPDATE, "failed", "not finite"),
         ("loss = head(net(x)).mean() + float('nan')" + UPDATE, "failed", "line 9 is not finite"),
-        ("loss = head(x).mean() + net(x).mean().item()" + UPDATE, "failed", "never get a gradient"),
-        ("loss = head(net(x)).mean().detach().requires_grad_()" + UPDATE, "failed", "never get a gradient"),
-        ("loss = (head(net(x)) - x[:, 0]).pow(2).mean()" + UPDATE, "failed", "broadcasts"),
+        ("loss = head(x).mean() + net(x).mean().item()" + UPDATE, "failed", "cut-graph"),
+        ("loss = head(net(x)).mean().detach().requires_grad_()" + UPDATE, "failed", "no parameter has a gradient"),
+        ("loss = (head(net(x)) - x[:, 0]).pow(2).mean()" + UPDATE, "failed", "broadcast"),
         ("loss = head(net(x)).mean() * 0" + UPDATE, "failed", "all zero"),
         ("head(net(x)).mean().backward(); optimizer.step()", "failed", "outlive their step"),
         (
@@ -112,22 +115,10 @@ def test_a_program_that_hangs_is_inconclusive(tmp_path, warm_torch):
     assert (run.outcome, "timed out" in run.reason) == ("inconclusive", True)
 
 
-def with_rule(monkeypatch, old, new, modernises):
-    """Makes rlfix's only rule one that swaps two expressions."""
-
-    def find(facts):
-        for site in facts.every(ast.Call):
-            if site.text == old:
-                yield Finding(site, "a wrong idea", Kind.SAFE, [Rewrite(site, becomes(new))])
-
-    rule = Rule("RLF499", "wrong-idea", find, modernises=modernises, source_only=True)
-    monkeypatch.setattr(registry, "all_rules", lambda: (rule,))
-
-
 @pytest.mark.parametrize(
     ("new", "modernises", "words"),
     [
-        ("net(x).tanh()", True, "gradients then differ"),
+        ("net(x).tanh()", True, "the loss at line 9 is then"),
         ("net(x).nothing()", True, "raises AttributeError"),
         ("net(x).tanh()", False, "before the first update"),
         ("net(x).detach()", False, "cut in a new place"),
@@ -135,7 +126,7 @@ def with_rule(monkeypatch, old, new, modernises):
     ],
 )
 def test_a_refuted_edit_is_not_written(new, modernises, words, tmp_path, warm_torch, monkeypatch):
-    with_rule(monkeypatch, "net(x * 1)", new, modernises)
+    with_rule(monkeypatch, "net(x * 1)", new, modernises=modernises)
     (tmp_path / "train.py").write_text(START + textwrap.indent("loss = head(net(x * 1)).mean()" + UPDATE, "    "))
     result = engine_with_run(tmp_path, warm_torch).repair()
     (finding,) = result.findings

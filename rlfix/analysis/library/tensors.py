@@ -172,7 +172,7 @@ def size(tensor: Node) -> Seq:
 
 
 def backward(machine: Machine, roots: Value, gradients: Value | None, arguments: Arguments, **facts: Any) -> None:
-    retains = arguments.flag(2, "retain_graph")
+    retains = arguments.flag(2, "retain_variables" if "retain_variables" in arguments.named else "retain_graph")
     machine.updates += 1
     event = Backward(
         site=machine.site,
