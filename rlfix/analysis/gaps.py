@@ -116,6 +116,8 @@ def undermining(facts: Facts, claims: Iterable[Claim], was_raised: bool = False)
 def _gaps_against(facts: Facts, claim: Claim, was_raised: bool) -> Iterator[Gap]:
     # A run loses a value among Python's numbers, so only the source can say that an expression's value is not used.
     asks_the_source = facts.from_run and (claim.site is None or isinstance(claim, Unused))
+    if isinstance(claim, Unused) and claim.site and not facts.source.values(claim.site):
+        yield Gap(site=claim.site, why="caller")
     for trace in (*facts.traces, *(facts.source.traces if asks_the_source else ())):
         if subjects := claim.subjects_in(trace) if trace.gaps else None:
             for gap in trace.gaps:

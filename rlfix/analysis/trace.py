@@ -119,18 +119,6 @@ class Trace:
     passes: list[tuple[Stack, int, int]] = field(default_factory=list)
 
     @property
-    def whole(self) -> bool:
-        return all(
-            gap.why == "run stopped" or (gap.why in ("call", "name", "depth") and gap.exposed is not None)
-            for gap in self.gaps
-        )
-
-    @property
-    def escapes(self) -> list[Node]:
-        calls = (gap for gap in self.gaps if gap.why in ("call", "name", "depth"))
-        return [node for gap in calls for node in gap.nodes if node.graph is not False]
-
-    @property
     def spent(self) -> Gap | None:
         """Where the budget ran out, if it did."""
         return next((gap for gap in self.gaps if gap.why == "budget"), None)

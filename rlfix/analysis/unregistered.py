@@ -7,10 +7,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from rlfix.analysis.facts import Facts
-from rlfix.analysis.library.modules import parameters
+from rlfix.analysis.library.layers import FUNCTIONAL
+from rlfix.analysis.library.modules import modules_in, parameters
 from rlfix.analysis.module import AnySite, Site
 from rlfix.analysis.scopes import receiver_name, variable
-from rlfix.analysis.values import Instance, Node, Seq, Value, is_module, is_sequence, options
+from rlfix.analysis.values import Instance, Node, Seq, Value, is_module, is_sequence, is_tensor, options
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,15 @@ def layer_lists(facts: Facts, constructor: AnySite) -> list[LayerList]:
         if weights := frozenset(x for owner, item in held for x in set(_weights(item)) - set(parameters(owner))):
             found.append(LayerList(target, value, weights, all(is_module(item) for _, item in held)))
     return found
+
+
+def has_no_parameters(module: Instance) -> bool:
+    """A layer from outside the tables, or an attribute that is not known, may hold some."""
+    is_known = all(
+        part.kind == "torch.nn.Module" or part.kind.rpartition(".")[2] in FUNCTIONAL for part in modules_in(module)
+    )
+    held = (option for part in modules_in(module) for value in part.slots.values() for option in options(value))
+    return is_known and not any(parameters(module)) and None not in map(is_tensor, held)
 
 
 def _attributes(constructor: AnySite) -> Iterator[tuple[Site[ast.Attribute], AnySite]]:

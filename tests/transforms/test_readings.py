@@ -43,6 +43,10 @@ MEANT = {
     "backward/saved-actions-never-cleared": "Empty it",
     "backward/channel-norm-divides-in-place": "new tensor",
     "backward/critic-chases-its-own-target": "a constant",
+    "device/branches-in-a-comprehension": "nn.ModuleList",
+    "device/stacked-gru-layers-in-plain-lists": "nn.ModuleList",
+    "device/priors-hidden-in-a-plain-list-on-purpose": "move each",
+    "device/fixed-projection-hidden-in-a-list": "move each",
 }
 # For these, the words of a reading that is not meant, and has to run all the same.
 OFFERED = {
@@ -54,6 +58,8 @@ OFFERED = {
     "graph/student-and-teacher-both-detached": "all of them",
     "graph/one-cut-serves-prediction-and-td-target": "every use",
     "scalar/mean-binds-to-the-importance-weights": "all elements",
+    "device/priors-hidden-in-a-plain-list-on-purpose": "nn.ModuleList",
+    "device/priorities-written-through-numpy": "a copy will do",
 }
 
 

@@ -7,15 +7,19 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from rlfix.analysis.calls import method_call
+from rlfix.analysis.calls import keyword, method_call
 from rlfix.analysis.facts import Facts
+from rlfix.analysis.gaps import Claim, Unmoved
 from rlfix.analysis.gradients import one_per_place, upstream
+from rlfix.analysis.library.modules import MOVED
 from rlfix.analysis.library.placement import strays
-from rlfix.analysis.module import AnySite, is_a
-from rlfix.analysis.scopes import class_of, function_name, receiver_name, variable
+from rlfix.analysis.module import AnySite, Site, is_a
+from rlfix.analysis.scopes import class_of, function_name, mentions, receiver_name, variable
 from rlfix.analysis.trace import Refusal, Trace
 from rlfix.analysis.unregistered import layer_lists
-from rlfix.analysis.values import Node, is_module
+from rlfix.analysis.values import NONE, Node, is_module, is_tensor
+
+from ._moving import is_constant, may_move_as_made, may_rebind
 
 MIXED_ERRORS = (
     "to be on the same device",
@@ -42,6 +46,16 @@ class Misplaced:
     def certain(self) -> bool:
         """A stray of unknown shape may have no dimension, which most operations take from any device."""
         return self.trace.from_run or self.stray.shape is not None or self.refusal.op in ("linear", "gather", "cat")
+
+    @property
+    def is_written(self) -> bool:
+        """Whether the operation that was refused writes to the stray."""
+        out = keyword(self.meeting, "out") if is_a(self.meeting, ast.Call) else None
+        return (self.refusal.op.endswith("_") and self.refusal.operands[0] is self.stray) or out in self.stray.seen
+
+    @property
+    def assumes(self) -> list[Claim]:
+        return [Unmoved(self.history, until=self.refusal)]
 
     @property
     def origins(self) -> list[Node]:
@@ -81,7 +95,7 @@ def _diagnoses(facts: Facts) -> list[tuple[Misplaced, Cause, AnySite]]:
 
 
 def _diagnose(facts: Facts, case: Misplaced) -> tuple[Cause, AnySite]:
-    if site := _discarded_move(facts, case):
+    if (site := _discarded_move(facts, case)) and not _is_better_moved_at_its_use(facts, case, site):
         return "discarded move", site
     if site := _plain_list(facts, case):
         return "unregistered layer", site
@@ -100,6 +114,14 @@ def _discarded_move(facts: Facts, case: Misplaced) -> AnySite | None:
             if is_earlier and method_call(call, "to", "cuda") is site and isinstance(call.parent.node, ast.Expr):
                 return call
     return None
+
+
+def _is_better_moved_at_its_use(facts: Facts, case: Misplaced, call: AnySite) -> bool:
+    """Keeping the result would put a copy in the place of a tensor that the program still needs."""
+    moved = method_call(call, "to", "cuda")
+    if moved is None or any(node.leaf for node in case.history):
+        return False
+    return not may_rebind(facts, moved, call, case.refusal.path)
 
 
 def _plain_list(facts: Facts, case: Misplaced) -> AnySite | None:
@@ -144,6 +166,21 @@ def _module_constant(facts: Facts, case: Misplaced) -> AnySite | None:
             and _gives_a_module(facts.source, statement.at(target.value))
             and facts.source.tensors(statement.at(statement.node.value))
             and not any(method_call(part, "to", "cuda") for part in statement.scope.walk())
+            and _can_be_a_buffer(facts, case, statement, target)
         ):
             return statement
     return None
+
+
+def _can_be_a_buffer(facts: Facts, case: Misplaced, statement: Site[ast.Assign], target: ast.Attribute) -> bool:
+    """A buffer is replaced by a copy when its module is moved, and is never given anything but a tensor or None."""
+    owners = filter(is_module, facts.source.values(statement.at(target.value)))
+    if not any(MOVED in owner.slots for owner in owners):
+        return False
+    stores = (site.parent for name, site in mentions(statement.scope.parent, ast.Store) if name == variable(target))
+    given = (x.at(x.node.value) for x in stores if is_a(x, ast.Assign) and x is not statement)
+    if any(is_tensor(value) is False and value != NONE for site in given for value in facts.source.values(site)):
+        return False
+    value = statement.at(statement.node.value)
+    is_its_own = all(statement in (x.statement for x in node.path) for node in facts.source.tensors(value))
+    return may_move_as_made(facts, value, case.refusal.path) and (is_its_own or is_constant(facts, value))

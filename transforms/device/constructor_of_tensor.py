@@ -1,7 +1,11 @@
 """A typed constructor is given what is already a tensor, on another device or of another type.
 
 `torch.FloatTensor(x)` converts lists and arrays, but takes a tensor only if there is nothing to convert. The tensor is
-cast instead. It stays on the GPU if it is there, and keeps its graph, as it would have.
+cast instead. It stays on the GPU if it is there, and keeps its graph, as it would have on the CPU.
+Where the source does not show that it is always a tensor, `torch.as_tensor` takes the constructor's place.
+
+Advice where no device would have taken it, and there are two readings: a tensor of another type with a graph, which
+may be meant as a constant, and a single whole number, which may be meant as a size.
 
 Example:
       net.cuda()
@@ -16,14 +20,15 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
+from functools import partial, reduce
 
 from rlfix.analysis.facts import Facts
-from rlfix.analysis.library.operations import CASTS
+from rlfix.analysis.library.operations import CASTS, FLOATS
 from rlfix.analysis.module import Site
 from rlfix.analysis.values import Node
 from rlfix.analysis.wording import quoted
 from rlfix.repair import syntax
-from rlfix.repair.rule import Finding, Kind, Rewrite, Rule
+from rlfix.repair.rule import Change, Finding, Kind, Reading, Rewrite, Rule, advice
 from rlfix.repair.syntax import cst
 
 _ERRORS = ("expected TensorOptions(",)
@@ -37,7 +42,7 @@ def find(facts: Facts) -> Iterator[Finding]:
         tensors = facts.tensors(call.at(call.node.args[0]))
         package, _, name = facts.callee(call).rpartition(".") if tensors else ("", "", "")
         if name in _CASTS and any(_is_refused(tensor, package, _CASTS[name]) for tensor in tensors):
-            yield _finding(call, package, _CASTS[name])
+            yield _finding(facts, call, package, _CASTS[name])
 
 
 def _is_refused(tensor: Node, package: str, cast: str) -> bool:
@@ -45,14 +50,30 @@ def _is_refused(tensor: Node, package: str, cast: str) -> bool:
     return wrong_device is not None and (tensor.device == wrong_device or tensor.dtype not in (None, CASTS[cast]))
 
 
-def _finding(call: Site[ast.Call], package: str, cast: str) -> Finding:
-    def transform(node: cst.Call) -> cst.Call:
-        converted = syntax.method(syntax.first_argument(node), cast)
-        return syntax.method(converted, "cuda") if package == "torch.cuda" else converted
+def _finding(facts: Facts, call: Site[ast.Call], package: str, cast: str) -> Finding:
+    given, constructor = call.at(call.node.args[0]), call.at(call.node.func)
+    message = f"{quoted(given)} is already a tensor, and {quoted(constructor)} refuses one of another device or type."
+    is_always_a_tensor = bool(facts.source.tensors(given))
+    torch, imports = ("", []) if is_always_a_tensor else syntax.torch_name(call)
 
-    given, constructor = quoted(call.at(call.node.args[0])), quoted(call.at(call.node.func))
-    message = f"{given} is already a tensor, and {constructor} refuses one of another device or type."
-    return Finding(call, message, Kind.SAFE, [Rewrite(call, transform)])
+    def fix(*then: str) -> list[Change]:
+        def transform(node: cst.Call) -> cst.BaseExpression:
+            tensor = syntax.first_argument(node)
+            tensor = tensor if is_always_a_tensor else syntax.call(f"{torch}.as_tensor", tensor)
+            return reduce(syntax.method, [cast, *then, *(["cuda"] if package == "torch.cuda" else [])], tensor)
+
+        return [Rewrite(call, transform), *imports]
+
+    retyped = [tensor for tensor in facts.tensors(given) if tensor.dtype not in (None, CASTS[cast])]
+    if any(tensor.graph and not tensor.muted for tensor in retyped) and CASTS[cast] in FLOATS:
+        trained = Reading("To train through it, cast it.", fix())
+        return advice(call, message, trained, Reading("To use it as a constant, detach it too.", fix("detach")))
+    if any(tensor.shape == () and tensor.dtype in ("int64", "int32") for tensor in retyped):
+        size = Rewrite(given, partial(syntax.call, "int"))
+        return advice(
+            call, message, Reading("For its value, cast it.", fix()), Reading("For a size, use int().", [size])
+        )
+    return Finding(call, message, Kind.SAFE, fix())
 
 
 RULE = Rule("RLF506", "constructor-of-tensor", find, errors=_ERRORS)

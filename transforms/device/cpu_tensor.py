@@ -1,12 +1,17 @@
 """A tensor that is made on the CPU meets one on the GPU.
 
-The constructor is given `device=`; `from_numpy` and the typed constructors take none, and get `.to()`. The device
-comes from a tensor or a variable that is in scope, so that the program still runs without a GPU. A tensor that has to
-stay in host memory, such as a replay buffer, stays there, and what is taken from it is moved.
+The constructor is given `device=`. `from_numpy` and the typed constructors take none and get `.to()`, and so do
+random numbers, which another device would draw differently. The device comes from a tensor or a variable that is in
+scope, so that the program still runs without a GPU.
 
-A network that is never moved gets `.to()` too. Withheld where only some of its layers were left on the CPU, or
-where the program asked for `.cpu()`. A move makes a copy, so a tensor that is written to is moved only where it is
-made.
+A move makes a copy. So the tensor is moved where it is made, or where it is handed on, only if the source shows every
+use of that copy, each can take a GPU tensor, and no write is meant to pass between the copy and the original or an
+array that shares its memory. Otherwise it is moved at the operation that refuses it, which only reads it. A replay
+buffer stays in host memory, and what is taken from it is moved.
+
+A network that is never moved gets `.to()` too, unless it is also run on CPU data. Advice where only some of its layers
+were left on the CPU, where the program asked for `.cpu()`, and where the refused operation writes to a tensor that
+cannot be moved.
 
 Example:
       device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
@@ -24,18 +29,18 @@ from collections.abc import Iterator
 
 from rlfix.analysis.calls import has_stars, holders, keyword
 from rlfix.analysis.facts import Facts
-from rlfix.analysis.library.operations import FACTORIES
+from rlfix.analysis.library.operations import FACTORIES, RANDOM_FACTORIES
 from rlfix.analysis.module import AnySite, is_a
 from rlfix.analysis.scopes import variable
 from rlfix.analysis.values import Node, is_tensor
 from rlfix.analysis.wording import line_of, quoted
 from rlfix.repair import syntax
-from rlfix.repair.rule import Finding, Rewrite, Rule, advice, safe_if
+from rlfix.repair.rule import Finding, Reading, Rewrite, Rule, advice, safe_if
 
 from ._host import belongs_on_the_host, is_needed_on_host
 from ._in_scope import device_in_scope
 from ._misplaced import MIXED_ERRORS, Misplaced, caused_by
-from ._writes import is_written, shares_memory, would_lose_a_write
+from ._moving import may_move_argument, may_move_as_made, may_move_weights
 
 _TAKE_A_DEVICE = {f"torch.{name}" for name in (*FACTORIES, "tensor", "as_tensor")}
 _MOVE_THE_TENSOR = ("Move it with .to(device), or keep the other operand on the CPU too.",)
@@ -51,12 +56,12 @@ _MOVE_THE_MODULE = (
 
 def find(facts: Facts) -> Iterator[Finding]:
     for case, site in caused_by(facts, "unmoved module"):
-        yield _finding(case, site, _moved(site, device_in_scope(facts, site)), _MOVE_THE_MODULE[:1])
+        yield _unmoved_module(facts, case, site)
     for case, site in caused_by(facts, "made on the CPU"):
         if kept := next((node for node in case.history if node.op in ("parameter", "cpu")), None):
             choices = _MOVE_THE_MODULE if kept.op == "parameter" else _MOVE_THE_TENSOR
             yield _finding(case, kept.site or case.meeting, None, choices)
-        elif is_written(case):
+        elif case.is_written:
             fix = _at_origin(facts, case) or _at_its_making(facts, case)
             yield _finding(case, fix.site if fix else site, fix, _MOVE_THE_TARGET)
         else:
@@ -64,11 +69,20 @@ def find(facts: Facts) -> Iterator[Finding]:
             yield _finding(case, fix.site if fix else site, fix, _MOVE_THE_TENSOR)
 
 
-def _finding(case: Misplaced, site: AnySite, fix: Rewrite | None, choices: tuple[str, ...]) -> Finding:
+def _finding(case: Misplaced, site: AnySite, fix: Rewrite | None, choices: tuple[str | Reading, ...]) -> Finding:
     message = f"{quoted(site)} is on the CPU, and meets a GPU tensor at {line_of(case.meeting, site)}."
     if fix is None:
-        return advice(site, message, *choices, symptom=case.meeting)
-    return Finding(site, message, safe_if(case.certain), [fix], case.meeting)
+        return advice(site, message, *choices, symptom=case.meeting, assumes=case.assumes)
+    return Finding(site, message, safe_if(case.certain), [fix], case.meeting, assumes=case.assumes)
+
+
+def _unmoved_module(facts: Facts, case: Misplaced, site: AnySite) -> Finding:
+    fix = _moved(site, device_in_scope(facts, site))
+    made_by = next(node.path[: node.path.index(site) + 1] for node in case.history if site in node.path)
+    if fix is None or may_move_weights(facts, made_by):
+        return _finding(case, site, fix, _MOVE_THE_MODULE[:1])
+    moved = Reading("Move the module, and then the CPU data that it is also run on.", [fix])
+    return _finding(case, site, None, (moved, "Or keep it on the CPU, and bring this input back with .cpu()."))
 
 
 def _moved(site: AnySite, device: str | None) -> Rewrite | None:
@@ -83,35 +97,37 @@ def _at_origin(facts: Facts, case: Misplaced) -> Rewrite | None:
     device = device_in_scope(facts, site)
     if device is None or (not origin.leaf and belongs_on_the_host(facts, case, site)):
         return None
-    if is_written(case) and shares_memory(facts, case.stray.storage):
-        return None
-    if facts.callee(site) in _TAKE_A_DEVICE and not has_stars(site.node):
-        return Rewrite(site, lambda call: syntax.with_keyword(call, "device", device))
-    if any(node.leaf for node in case.history):
+    place: AnySite = site
+    is_drawn = origin.op in RANDOM_FACTORIES and not origin.leaf
+    if facts.callee(site) in _TAKE_A_DEVICE and not has_stars(site.node) and not is_drawn:
+        fix = Rewrite(site, lambda call: syntax.with_keyword(call, "device", device))
+    elif any(node.leaf for node in case.history):
         return None  # .to() would make the optimizer's tensor a copy
-    # At the end of `from_numpy(x).float().unsqueeze(0)`, as a person would put it.
-    chain: AnySite = site
-    while isinstance(chain.parent.node, ast.Attribute) and chain.parent.parent in (x.site for x in case.history):
-        chain = chain.parent.parent
-    return _moved(chain, device)
+    else:
+        # At the end of `from_numpy(x).float().unsqueeze(0)`, as a person would put it.
+        while isinstance(place.parent.node, ast.Attribute) and place.parent.parent in (x.site for x in case.history):
+            place = place.parent.parent
+        fix = Rewrite(place, syntax.calling("to", device))
+    return fix if may_move_as_made(facts, place, case.refusal.path) else None
 
 
 def _at_its_making(facts: Facts, case: Misplaced) -> Rewrite | None:
     """A tensor that is written to is moved before it gets a name, so that all who hold it see the write."""
     made = case.stray.storage
-    if made.site is None or shares_memory(facts, made) or not _is_assigned_at_hand(case, made):
+    if made.site is None or not _may_move_where_assigned(facts, case, made):
         return None
-    device = device_in_scope(facts, made.site)
-    return None if is_needed_on_host(facts, made.site) else _moved(made.site, device)
+    return _moved(made.site, device_in_scope(facts, made.site))
 
 
 def _at_use(facts: Facts, case: Misplaced) -> Rewrite | None:
-    handed = _handed_over(case)
-    along = holders(case.refusal.path, handed)
-    places = along[::-1]
-    if handed.site and _is_assigned_at_hand(case, handed) and not is_needed_on_host(facts, handed.site):
-        places.insert(0, handed.site)
-    places = [x for x in places if not would_lose_a_write(facts, x, along)]
+    """As early as is proven, and at the latest where it is refused."""
+    handed, path = _handed_over(case), case.refusal.path
+    places = [handed.site] if handed.site and _may_move_where_assigned(facts, case, handed) else []
+    for call in path:
+        is_refused_here = call is case.meeting
+        places += (
+            x for x in holders([call], handed)[::-1] if is_refused_here or may_move_argument(facts, x, call, path)
+        )
     fixes = (_moved(x, device_in_scope(facts, x) or _partner(facts, case, x)) for x in places if facts.tensors(x))
     return next(filter(None, fixes), None)
 
@@ -121,11 +137,12 @@ def _handed_over(case: Misplaced) -> Node:
     return next((node for node in case.history if node.path != case.refusal.path), case.stray)
 
 
-def _is_assigned_at_hand(case: Misplaced, node: Node) -> bool:
-    made = node.site
+def _may_move_where_assigned(facts: Facts, case: Misplaced, node: Node) -> bool:
+    made, path = node.site, case.refusal.path
     if made is None or node.leaf or not isinstance(made.parent.node, ast.Assign):
         return False
-    return any(made.scope is call.scope and made.loops() == call.loops() for call in case.refusal.path)
+    is_at_hand = any(made.scope is call.scope and made.loops() == call.loops() for call in path)
+    return is_at_hand and not is_needed_on_host(facts, made) and may_move_as_made(facts, made, path)
 
 
 def _partner(facts: Facts, case: Misplaced, site: AnySite) -> str | None:

@@ -2,7 +2,10 @@
 
 A module is moved in place; a tensor is not. The moved tensor is assigned to the variable.
 
-Withheld where the tensor is a leaf that an optimizer may hold, or is only the variable of a loop over others.
+Only where the source shows that every later use can take the copy, and that no write is meant to pass between the two.
+Otherwise the tensor is moved where it is used (RLF501).
+
+Advice where the tensor is a leaf that an optimizer may hold, or is only the variable of a loop over others.
 
 Example:
       net.cuda()
@@ -36,10 +39,11 @@ def find(facts: Facts) -> Iterator[Finding]:
             f"the CPU tensor meets a GPU one at {line_of(case.meeting, call)}."
         )
         if _can_be_rebound(case, call) and not any(node.leaf for node in case.history):
-            yield Finding(call, message, safe_if(case.certain), [Rewrite(call.statement, _assigned)], case.meeting)
+            fix = [Rewrite(call.statement, _assigned)]
+            yield Finding(call, message, safe_if(case.certain), fix, case.meeting, assumes=case.assumes)
         else:
             choice = "Keep the result of .to(), or make the tensor with device=."
-            yield advice(call, message, choice, symptom=case.meeting)
+            yield advice(call, message, choice, symptom=case.meeting, assumes=case.assumes)
 
 
 def _can_be_rebound(case: Misplaced, call: AnySite) -> bool:

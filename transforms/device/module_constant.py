@@ -2,6 +2,9 @@
 
 It becomes a buffer, which moves with the module. The buffer is not persistent, so that old checkpoints still load.
 
+Only where the source shows that the module is moved as a whole, that every use of the constant can take a GPU tensor,
+and that it shares its memory with nothing that changes. Otherwise it is moved where it is used (RLF501).
+
 Example:
       class Scaled(nn.Module):
           def __init__(self):
@@ -37,7 +40,8 @@ def find(facts: Facts) -> Iterator[Finding]:
                 f"{quoted(statement.at(statement.node.targets[0]))} stays on the CPU when its module is moved, "
                 f"and meets a GPU tensor at {line_of(case.meeting, statement)}."
             )
-            yield Finding(statement, message, safe_if(case.certain), [Rewrite(statement, _registered)], case.meeting)
+            fix = [Rewrite(statement, _registered)]
+            yield Finding(statement, message, safe_if(case.certain), fix, case.meeting, assumes=case.assumes)
 
 
 def _registered(node: cst.Assign) -> cst.Expr:

@@ -3,6 +3,9 @@
 An optimizer refuses the copy; on a module it is silently left out of `parameters()`, and never learns. The move goes
 inside the parameter.
 
+That changes what is learned, so it is written only where the program gives the copy, or the parameters of its module,
+to an optimizer. On a module that is not seen to be trained it is advice, with the patch shown.
+
 Left alone where the copy is neither optimized nor kept on a module, as with the input of a gradient penalty.
 
 Example:
@@ -21,13 +24,14 @@ from collections.abc import Iterator
 from rlfix.analysis.calls import keyword, method_call
 from rlfix.analysis.facts import Facts
 from rlfix.analysis.library.dispatch import VARIABLE
+from rlfix.analysis.library.modules import parameters
 from rlfix.analysis.library.operations import FACTORIES, RANDOM_FACTORIES
+from rlfix.analysis.library.placement import names_only_dtype
 from rlfix.analysis.module import AnySite, Site, is_a
-from rlfix.analysis.scopes import function_name
-from rlfix.analysis.values import Node
+from rlfix.analysis.values import Instance, Node, is_module
 from rlfix.analysis.wording import quoted
 from rlfix.repair import syntax
-from rlfix.repair.rule import Finding, Rewrite, Rule, safe_if
+from rlfix.repair.rule import Finding, Reading, Rewrite, Rule, advice, safe_if
 from rlfix.repair.syntax import Transform, cst
 
 
@@ -42,12 +46,40 @@ def find(facts: Facts) -> Iterator[Finding]:
         callee = facts.callee(made)
         is_parameter = callee == "torch.nn.Parameter"
         optimizer = next(filter(None, (_optimizer_of(facts, node) for node in copies)), None)
-        is_registered = is_parameter and function_name(move) == "__init__" and isinstance(move.parent.node, ast.Assign)
+        owners = _owners(facts, move) if is_parameter else []
         transform = _inside if is_parameter or callee == VARIABLE else _on_device(callee, made, move)
-        if transform and (optimizer or is_registered) and (made.node.args or not is_parameter):
-            message = f"{quoted(move)} is a copy of the parameter, and no leaf, so no optimizer can train it."
+        if not transform or not (optimizer or owners) or (is_parameter and not made.node.args) or _casts(facts, move):
+            continue
+        message = f"{quoted(move)} is a copy of the parameter, and no leaf, so no optimizer can train it."
+        fix = [Rewrite(move, transform)]
+        if optimizer or any(_is_trained(facts.source, owner) for owner in owners):
             proven = any(node.device == "gpu" for node in copies)
-            yield Finding(move, message, safe_if(proven), [Rewrite(move, transform)], optimizer, may_change=["feeds"])
+            yield Finding(move, message, safe_if(proven), fix, optimizer, may_change=["feeds"])
+        elif any(node.device == "gpu" for node in copies):
+            trained = Reading("To train it with its module, move the tensor inside the parameter.", fix, ["feeds"])
+            yield advice(move, message, trained, "To keep it fixed, make it a buffer.")
+
+
+def _casts(facts: Facts, move: Site[ast.Call]) -> bool:
+    """A change of type makes a copy on any device."""
+    given = (move.at(x) for x in (*move.node.args, *(x.value for x in move.node.keywords)))
+    return any(names_only_dtype(value) for site in given for value in facts.source.values(site))
+
+
+def _owners(facts: Facts, move: AnySite) -> list[Instance]:
+    """The modules that keep the copy as an attribute, and would have registered a parameter there."""
+    match move.parent.node:
+        case ast.Assign(targets=[ast.Attribute(value=owner)]) | ast.AnnAssign(target=ast.Attribute(value=owner)):
+            return list(filter(is_module, facts.source.values(move.at(owner))))
+    return []
+
+
+def _is_trained(facts: Facts, module: Instance) -> bool:
+    """Whether an optimizer steps its other weights; or, if it has none, any weights at all."""
+    stepped = {weight for training in facts.trainings for step in training.steps for weight in step.parameters}
+    if own := set(parameters(module)):
+        return not own.isdisjoint(stepped)
+    return bool(stepped)
 
 
 def _optimizer_of(facts: Facts, node: Node) -> AnySite | None:

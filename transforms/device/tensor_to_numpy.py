@@ -2,8 +2,11 @@
 
 `.detach()` and `.cpu()` are added, whichever is needed.
 
-Withheld where the array goes on into a loss as a term, or as its only way to the parameters (RLF102): detaching there
-would hide the error and learn nothing.
+`.detach()` is added only where the source shows all that becomes of the array, and it goes into no loss as a term, or
+as its only way to the parameters (RLF102): detaching there would hide the error and learn nothing.
+
+`.cpu()` makes a copy, where `.numpy()` alone shares the tensor's memory. So it is added only where neither of the two
+is written to while the other is still read. Otherwise the finding is advice, with the patch shown.
 
 Example:
       values = net(states)
@@ -23,19 +26,23 @@ from functools import partial, reduce
 from rlfix.analysis.calls import method_call
 from rlfix.analysis.cuts import starvations
 from rlfix.analysis.facts import Facts
+from rlfix.analysis.gaps import Unused
+from rlfix.analysis.gradients import upstream
 from rlfix.analysis.history import Cut
 from rlfix.analysis.lost_terms import NUMPY_ERRORS, doubtful_terms, lost_terms
 from rlfix.analysis.module import AnySite, Site, is_a
 from rlfix.analysis.scopes import unused_name
+from rlfix.analysis.sharing import Uses, memory_of, uses_in
 from rlfix.analysis.tree import last_name
 from rlfix.analysis.values import Node, Seq, Value, is_tensor, nodes_in
 from rlfix.analysis.wording import quoted
 from rlfix.repair import syntax
-from rlfix.repair.rule import Finding, Kind, Rewrite, Rule, advice
+from rlfix.repair.rule import Finding, Kind, Reading, Rewrite, Rule, advice
 from rlfix.repair.syntax import Transform, cst
 
 _CONVERTING = {"array", "asarray", "mean", "sum", "std", "average", "stack", "vstack", "concatenate", "median"}
 _CONVERTING |= {"abs", "exp", "log", "sqrt", "square", "maximum", "minimum", "argmax"}
+_KEEP_THE_LINK = "Work on the tensor itself, with torch operations, or keep it on the CPU."
 
 
 def find(facts: Facts) -> Iterator[Finding]:
@@ -65,10 +72,50 @@ def _release(facts: Facts, call: Site[ast.Call], operand: AnySite) -> Iterator[F
     message = f"{quoted(operand)} {why}, so NumPy cannot take it."
     if "detach" in steps and _is_cut_at(call, (cut for _, cut in facts.source.once(doubtful_terms))):
         yield advice(call, f"{message} It goes on into the loss.", "Compute this term with torch operations.")
-    elif operand is method_call(call, "numpy"):
-        yield Finding(call, message, Kind.SAFE, [Rewrite(operand, _taking(steps))])
-    elif fix := releaser.rewrites(operand):
-        yield Finding(call, message, Kind.SAFE, fix)
+        return
+    is_method = operand is method_call(call, "numpy")
+    fix = [Rewrite(operand, _taking(steps))] if is_method else releaser.rewrites(operand)
+    if not fix:
+        return
+    if "cpu" in steps and (link := _link(facts, call, operand)):
+        copied = Reading("If a copy will do, bring it to the CPU.", fix)
+        yield advice(call, f"{message} {link}, and .cpu() would part them.", _KEEP_THE_LINK, copied)
+    else:
+        yield Finding(call, message, Kind.SAFE, fix, assumes=[Unused(call)] if "detach" in steps else [])
+
+
+def _link(facts: Facts, call: AnySite, operand: AnySite) -> str:
+    """How the program relies on the array and the tensor having one memory, if it may."""
+    if not method_call(call, "numpy") and facts.callee(call) != "numpy.asarray":
+        return ""
+    if not facts.source.values(call):
+        return "The source does not show what is done with the array, which shares the tensor's memory"
+    for trace in facts.source.traces:
+        for array in (x for x in trace.values.get(call, ()) if isinstance(x, Node) and x.inputs):
+            uses, tensor = uses_in(facts, trace), array.inputs[0]
+            aliases, memory = uses.aliases(array), memory_of(tensor)
+            if uses.is_overwritten(array) and _is_read_later(uses, memory, array):
+                return "A write to the array is meant to reach the tensor"
+            last = max(time for alias in aliases for time in alias.seen.values())
+            if any(array.time < change.time < last for change in uses.changes(tensor)):
+                return "The array is read after the tensor has changed"
+            if _is_state(memory) and uses.escape(aliases, array.time, lambda gap: gap.why != "caller"):
+                return "Code that is not followed may write to the tensor through the array"
+    return ""
+
+
+def _is_state(memory: Node) -> bool:
+    """Whether it is a parameter or is kept on an object, and so outlives the call."""
+    return memory.op == "parameter" or any(
+        is_a(site, ast.Attribute) and site.node.attr != "data" for site in memory.seen
+    )
+
+
+def _is_read_later(uses: Uses, memory: Node, array: Node) -> bool:
+    views = upstream([memory], lambda node: [user for user in uses.of(node) if memory_of(user) is memory])
+    is_from_outside = memory.op == "unknown" and not memory.inputs
+    is_seen = any(time > array.time for node in views for time in node.seen.values())
+    return is_seen or is_from_outside or _is_state(memory) or bool(uses.escape(views, array.time, lambda _: True))
 
 
 def _needed_cuts(facts: Facts) -> list[Cut]:

@@ -1,24 +1,27 @@
 """A module keeps its layers in a plain list, which `Module.to` and `Module.parameters` do not look into.
 
-The list becomes an `nn.ModuleList`, and so does every other such list of the class. Moving the layers by hand would
-stop the error and leave them out of the optimizer. They now appear in `state_dict`, which older checkpoints lack.
+An `nn.ModuleList` moves the layers and trains them. Moving each by hand leaves them out of the optimizer, as they are
+on the CPU, which is right for fixed priors and random features. The two learn differently, so the finding is advice,
+with both patches.
 
-Withheld where the layers may be hidden on purpose: a list of one, layers that the constructor is given, loads or
-copies, and layers that an optimizer already has. Withheld too where the list is filled under another name, or where
-other layers of the network would still be in no optimizer.
+It is repaired where the program rules one out. Layers that an optimizer already has, or that never get a gradient, are
+moved by hand. The list becomes an `nn.ModuleList` where the optimizer would otherwise have no parameter at all, which
+is an error on any device. The layers then appear in `state_dict`, which older checkpoints lack.
 
 Example:
+      device = torch.device("cuda")
       class Deep(nn.Module):
           def __init__(self):
               super().__init__()
-    -         self.hidden = [nn.Linear(4, 4), nn.Linear(4, 4)]
-    +         self.hidden = nn.ModuleList([nn.Linear(4, 4), nn.Linear(4, 4)])
-              self.head = net
+    -         self.hidden = [nn.Linear(4, 4), nn.Linear(4, 1)]
+    +         self.hidden = nn.ModuleList([nn.Linear(4, 4), nn.Linear(4, 1)])
           def forward(self, x):
               for layer in self.hidden:
                   x = layer(x).relu()
-              return self.head(x)
-      Deep().cuda()(states.cuda()).mean().backward()
+              return x
+      deep = Deep().to(device)
+      optimizer = torch.optim.SGD(deep.parameters(), lr=0.1)
+      deep(states.to(device)).mean().backward()
       optimizer.step()
 """
 
@@ -32,35 +35,107 @@ from rlfix.analysis.calls import method_call
 from rlfix.analysis.facts import Facts
 from rlfix.analysis.module import AnySite, Stack, is_a
 from rlfix.analysis.scopes import function_name, mentions, preceding, variable
-from rlfix.analysis.unregistered import LayerList, layer_lists
-from rlfix.analysis.values import Node
+from rlfix.analysis.sharing import uses_in
+from rlfix.analysis.trace import Step
+from rlfix.analysis.unregistered import LayerList, has_no_parameters, layer_lists
+from rlfix.analysis.values import Node, is_module
 from rlfix.analysis.wording import line_of, quoted
 from rlfix.repair import syntax
-from rlfix.repair.rule import Change, Finding, Rewrite, Rule, advice, safe_if
+from rlfix.repair.rule import Change, Finding, Kind, Reading, Rewrite, Rule, advice, safe_if
 from rlfix.repair.syntax import cst
 
-from ._misplaced import MIXED_ERRORS, caused_by
+from ._in_scope import device_in_scope
+from ._misplaced import MIXED_ERRORS, Misplaced, caused_by
 
-_CHOICES = (
-    "To train them with the module, keep them in an nn.ModuleList.",
-    "To keep them out of the optimizer, move each with .to(device).",
-)
+_EMPTY = "optimizer got an empty parameter list"
+_TRAIN = "To train them with the module, keep them in an nn.ModuleList."
+_OTHERS = "More of its layers are in no optimizer, and need the like."
+_MOVE = "To keep them out of the module's parameters, move each with .to(device)."
 
 
 def find(facts: Facts) -> Iterator[Finding]:
+    settled: set[AnySite] = set()
+    for call, lists in _refused_optimizers(facts):
+        if (registered := _all_registered(lists)) and not _leaves_others_out(facts.source, lists):
+            target = lists[0].target
+            settled.add(target.scope)
+            message = f"{quoted(target)} is a plain list, so {quoted(call)} is empty, which an optimizer refuses."
+            yield Finding(target, message, Kind.SAFE, registered, call, may_change=["feeds"])
     cases = {target.scope: (case, target) for case, target in caused_by(facts, "unregistered layer")}
-    for constructor, (case, target) in cases.items():
-        lists = layer_lists(facts.source, constructor)
-        message = (
-            f"{quoted(target)} is a plain list, so its layers are neither moved nor trained with the module, "
-            f"and meet a GPU tensor at {line_of(case.meeting, target)}."
-        )
-        is_doubtful = _may_hide_them(facts.source, constructor, lists) or _leaves_others_out(facts.source, lists)
-        if all(map(_can_be_registered, lists)) and not is_doubtful:
-            fix = [change for layers in lists for change in _registered(layers.value)]
-            yield Finding(target, message, safe_if(case.certain), fix, case.meeting)
-        else:
-            yield advice(target, message, *_CHOICES, symptom=case.meeting)
+    yield from (_left_behind(facts, *cases[constructor]) for constructor in cases if constructor not in settled)
+
+
+def _left_behind(facts: Facts, case: Misplaced, target: AnySite) -> Finding:
+    lists = layer_lists(facts.source, target.scope)
+    weights = {weight for layers in lists for weight in layers.weights}
+    message = (
+        f"{quoted(target)} is a plain list, so its layers are neither moved nor trained with the module, "
+        f"and meet a GPU tensor at {line_of(case.meeting, target)}."
+    )
+    registered, moved = _all_registered(lists), _moved(facts, target.scope, weights)
+    if moved and _is_apart_on_purpose(facts.source, weights):
+        return Finding(target, message, safe_if(case.certain), moved, case.meeting, assumes=case.assumes)
+    meaning = f"{_TRAIN} {_OTHERS}" if _leaves_others_out(facts.source, lists) else _TRAIN
+    train = Reading(meaning, registered, ["feeds"]) if registered else meaning
+    move = Reading(_MOVE, moved) if moved else _MOVE
+    return advice(target, message, train, move, symptom=case.meeting, assumes=case.assumes)
+
+
+def _refused_optimizers(facts: Facts) -> Iterator[tuple[AnySite, list[LayerList]]]:
+    """Each `parameters()` that is all an optimizer is given, and is empty because of these lists."""
+    source = facts.source
+    for trace in source.traces:
+        for given in dict.fromkeys(
+            x for step in trace.every(Step) if len(step.parameters) == 1 for x in step.parameters
+        ):
+            call, weights = given.site, [node for node in given.inputs if node.op == "parameter"]
+            module = call and method_call(call, "parameters")
+            if not call or not module or not weights:
+                continue
+            is_seen_whole = all(is_module(x) and has_no_parameters(x) for x in source.values(module))
+            is_shown = is_seen_whole and not uses_in(source, trace).escape(weights, 0, lambda _: True)
+            raised = facts.raised(_EMPTY)
+            if (raised and raised.statement is call.statement) or (is_shown and not facts.from_run):
+                constructors = (site.scope for site in weights[0].path if function_name(site) == "__init__")
+                for lists in (layer_lists(source, constructor) for constructor in constructors):
+                    if set(weights) <= {weight for layers in lists for weight in layers.weights}:
+                        yield call, lists
+
+
+def _is_apart_on_purpose(facts: Facts, weights: set[Node]) -> bool:
+    """Whether each is in an optimizer as it is, or is only ever run without gradients."""
+    stepped = {weight for training in facts.trainings for step in training.steps for weight in step.parameters}
+
+    def is_fixed(weight: Node) -> bool:
+        users = [user for trace in facts.traces for user in uses_in(facts, trace).of(weight) if user.op != "unknown"]
+        return bool(users) and all(user.muted for user in users)
+
+    return all(weight in stepped or is_fixed(weight) for weight in weights)
+
+
+def _moved(facts: Facts, constructor: AnySite, weights: set[Node]) -> list[Change]:
+    """Each layer is moved where the constructor makes it."""
+    made = [next((site for site in weight.path if site.scope is constructor), None) for weight in weights]
+    changes: list[Change] = []
+    for site in sorted(set(filter(None, made)), key=lambda site: site.start):
+        # A Sequential or a copy is moved as a whole, with all that it was made of.
+        whole = [x for x in (site, *site.ancestors()) if is_a(x, ast.Call) and _gives_modules(facts, x)]
+        device = device_in_scope(facts, site)
+        if not whole or device is None:
+            return []
+        is_moved = method_call(whole[-1], "to", "cuda") is not None
+        if not is_moved and not any(isinstance(x, Rewrite) and x.site is whole[-1] for x in changes):
+            changes.append(Rewrite(whole[-1], syntax.calling("to", device)))
+    return changes if all(made) else []
+
+
+def _gives_modules(facts: Facts, site: AnySite) -> bool:
+    values = facts.source.values(site)
+    return bool(values) and all(map(is_module, values))
+
+
+def _all_registered(lists: list[LayerList]) -> list[Change]:
+    return [x for layers in lists for x in _registered(layers.value)] if all(map(_can_be_registered, lists)) else []
 
 
 def _can_be_registered(layers: LayerList) -> bool:
@@ -100,18 +175,6 @@ def _outermost_construction(weight: Node) -> Stack:
     return tuple(takewhile(lambda site: function_name(site) != "__init__", weight.path))
 
 
-def _may_hide_them(facts: Facts, constructor: AnySite, lists: list[LayerList]) -> bool:
-    weights = {weight for layers in lists for weight in layers.weights}
-    written = (layers.value.node for layers in lists)
-    return (
-        any(isinstance(value, ast.List) and len(value.elts) == 1 for value in written)
-        or not all(any(site.scope is constructor for site in weight.path) for weight in weights)
-        or any(method_call(part, "load_state_dict", "eval") for part in constructor.walk())
-        or any(facts.callee(part) == "copy.deepcopy" for part in constructor.walk())
-        or any(step.parameters & weights for training in facts.trainings for step in training.steps)
-    )
-
-
 def _registered(value: AnySite) -> list[Change]:
     package = next((name for name, meant in value.module.imported_names.items() if meant == "torch.nn"), None)
     torch, imports = ("", []) if package else syntax.torch_name(value)
@@ -124,4 +187,4 @@ def _registered(value: AnySite) -> list[Change]:
     return [Rewrite(value, transform), *imports]
 
 
-RULE = Rule("RLF507", "unregistered-layers", find, errors=MIXED_ERRORS)
+RULE = Rule("RLF507", "unregistered-layers", find, errors=(*MIXED_ERRORS, _EMPTY))

@@ -11,6 +11,7 @@ from rlfix.analysis.module import Module
 from rlfix.analysis.project import Project
 from rlfix.analysis.values import Deferred, Either, Function, Instance, Node, Seq, Table, Value
 
+_IMPLICIT = ("forward", "__call__", "__getitem__", "__iter__", "__len__")
 _DATA = (Node, Seq, Table, Instance, Either)
 
 
@@ -21,7 +22,8 @@ def callers_first(functions: Sequence[Function]) -> list[Function]:
         named.setdefault(_called_as(function), []).append(function)
     finished: list[Function] = []
     seen: set[Function] = set()
-    for start in reversed(functions):
+    # A method may be called without being named, as `forward` is.
+    for start in sorted(functions, key=lambda x: (x.owner is not None, x.name in _IMPLICIT))[::-1]:
         pending = [(start, False)]
         while pending:
             function, is_done = pending.pop()

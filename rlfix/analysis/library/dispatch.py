@@ -94,14 +94,14 @@ def attribute(machine: Machine, owner: Value, name: str) -> Value:
     if isinstance(owner, Plain | Const | Device):
         return OTHER
     if isinstance(owner, Node) and owner.kind in ("array", "number"):
-        return tensors.size(owner) if name == "shape" else arrays.attribute(owner, name)
+        return tensors.size(owner) if name == "shape" else arrays.attribute(machine, owner, name)
     if isinstance(owner, Instance) and owner.kind.startswith("torch.distributions."):
         return training.distribution_attribute(owner, name)
     if isinstance(owner, Instance) and owner.kind == "argparse":
         return Bound(owner, name) if name.startswith("parse_") else OTHER
     if name in _PARAMETER_ATTRIBUTES and "torch" in machine.frame.scope.module.text:
         return machine.opaque([owner], "tensor")
-    if isinstance(owner, Instance) and name == "__dict__":
+    if isinstance(owner, Instance) and name in ("__dict__", "_modules", "_parameters", "_buffers"):
         return looked_up(machine, [owner])
     if isinstance(owner, Instance):
         return Bound(owner, name)
@@ -124,6 +124,9 @@ def call(machine: Machine, callee: Value, arguments: Arguments) -> Value:
 
 def _foreign(machine: Machine, arguments: Arguments) -> Value:
     """A call into a library that has no tensors of its own; it may hand back those it was given."""
+    arrays.record_effects(machine, arguments)
+    if tensors_given := [node for value in arguments.all for node in nodes_in(value) if node.kind == "tensor"]:
+        machine.node("foreign", tensors_given, kind="array")  # such a library reads them through NumPy
     gets_graph = any(node.graph is not False for value in arguments.all for node in nodes_in(value))
     gets_object = any(isinstance(value, Instance) for value in arguments.all)
     return machine.opaque(arguments.all) if gets_graph or gets_object else OTHER
@@ -183,7 +186,9 @@ def _function(machine: Machine, name: str, arguments: Arguments) -> Value:
     if name == VARIABLE:
         return constructors.variable(machine, arguments)
     if package == "torch":
-        return torch_functions.call(machine, name, arguments) or unfollowed.function(machine, name, arguments)
+        result = torch_functions.call(machine, name, arguments) or unfollowed.function(machine, name, arguments)
+        out = arguments.named.get("out")
+        return tensors.write(machine, "copy_", out, [result]) if isinstance(out, Node) else result
     if package == "numpy":
         return arrays.function(machine, rest, arguments)
     if package == "math":

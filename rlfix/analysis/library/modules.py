@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from rlfix.analysis.interpreter.exposure import expose
+from rlfix.analysis.interpreter.exposure import expose, forget_devices, reach_of
 from rlfix.analysis.interpreter.machine import Arguments, Machine
 from rlfix.analysis.library import containers, placement, tensors
 from rlfix.analysis.library.operations import CASTS
@@ -14,6 +14,7 @@ from rlfix.analysis.values import (
     NONE,
     UNKNOWN,
     Bound,
+    Class,
     Const,
     Instance,
     Node,
@@ -29,6 +30,8 @@ from rlfix.analysis.values import (
 )
 
 _BUFFERS = "<buffers>"
+_ADDING = ("register_parameter", "add_module", "register_module", "__setattr__")
+MOVED = "<moved>"  # the slot of a module that is moved as a whole
 
 
 def modules_in(module: Instance) -> list[Instance]:
@@ -57,12 +60,21 @@ def _own_parameters(module: Instance) -> Iterator[Node]:
 
 
 def _move(machine: Machine, module: Instance, name: str, arguments: Arguments) -> None:
+    for current in filter(_moves_its_own_way, modules_in(module)):
+        forget_devices(machine, reach_of([current]).held)
     for current in modules_in(module):
         # A module that was constructed on this very path is moved whichever way the branches went.
         is_certain = not machine.guards or machine.on_gpu or current.guards == machine.guards
+        if name != "cpu" and placement.destination(machine, name, arguments, "cpu") != "cpu":
+            current.slots[MOVED] = Const(True)
         for node in (*_own_parameters(current), *_own_buffers(current)):
             target = placement.destination(machine, name, arguments, node.device)
             node.device = target if is_certain or node.device == target else None
+
+
+def _moves_its_own_way(module: Instance) -> bool:
+    """Every move goes through `_apply`."""
+    return bool(module.cls and any(isinstance(x, Class) and "_apply" in x.slots for x in module.cls.lineage()))
 
 
 def _own_buffers(module: Instance) -> list[Node]:
@@ -95,8 +107,15 @@ def method(machine: Machine, module: Instance, name: str, arguments: Arguments) 
         return module
     elif name == "register_buffer" and isinstance(first, Const):
         add_buffer(machine, module, first.value, arguments.get(1) or UNKNOWN)
-    elif name in ("register_parameter", "add_module") and isinstance(first, Const):
-        _add_member(machine, module, first.value, arguments.get(1) or UNKNOWN)
+    elif name in _ADDING and (isinstance(first, Const) or name != "__setattr__"):
+        slot = first.value if isinstance(first, Const) else f"<member {machine.tick()}>"
+        _add_member(machine, module, slot, arguments.get(1) or UNKNOWN, is_stage=name != "__setattr__")
+    elif name in ("__setattr__", "register_buffer"):
+        expose(machine, "name", [module, *arguments.all])
+    elif name in ("type", "_apply", "to_empty"):
+        if not placement.names_only_dtype(first):
+            forget_devices(machine, reach_of([module]).held)
+        return module
     elif name in ("train", "eval", "share_memory") or name in CASTS:
         return module
     elif isinstance(held := module.slots.get(ITEMS), Seq | Table):
@@ -116,7 +135,7 @@ def add_buffer(machine: Machine, module: Instance, name: object, value: Value) -
         names.slots[name] = NONE
 
 
-def _add_member(machine: Machine, module: Instance, name: object, value: Value) -> None:
+def _add_member(machine: Machine, module: Instance, name: object, value: Value, is_stage: bool) -> None:
     machine.put(module, name, value)
-    if isinstance(stages := module.slots.get(ITEMS), Seq):
+    if is_stage and isinstance(stages := module.slots.get(ITEMS), Seq):
         containers.append(machine, stages, value)

@@ -10,7 +10,7 @@ from typing import Any
 from rlfix.analysis.interpreter.exposure import expose
 from rlfix.analysis.interpreter.joining import join, samples
 from rlfix.analysis.interpreter.machine import Arguments, Machine
-from rlfix.analysis.library import containers, shapes, tensors
+from rlfix.analysis.library import arrays, containers, shapes, tensors
 from rlfix.analysis.library.operations import Operation
 from rlfix.analysis.values import (
     ANY_KEY,
@@ -77,6 +77,8 @@ def binary(machine: Machine, op: ast.operator, left: Value, right: Value, in_pla
         return _with_sequence(machine, name, left, right)
     if in_place and isinstance(left, Node) and left.kind == "tensor":
         return tensors.write(machine, f"{name}_", left, [right])
+    if in_place:
+        arrays.overwrite(machine, left)
     return arithmetic(machine, name, [left, right])
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from rlfix.analysis.interpreter.exposure import forget_devices
 from rlfix.analysis.interpreter.joining import agreed, join
 from rlfix.analysis.interpreter.machine import Arguments, Machine
 from rlfix.analysis.library import placement, shapes
@@ -144,6 +145,10 @@ def attribute(machine: Machine, tensor: Node, name: str) -> Value:
 def set_attribute(machine: Machine, tensor: Node, name: str, value: Value) -> None:
     if name == "requires_grad":
         require_gradient(machine, tensor, bool(value.value) if isinstance(value, Const) else None)
+    elif name == "data" and isinstance(value, Node) and value.device != tensor.device:
+        # Loops over parameters are only sampled, so any that is where this one was may be moved likewise.
+        alike = [x for x in machine.trace.parameters if x.device == tensor.device] if tensor.graph else []
+        forget_devices(machine, [tensor, *tensor.stands_for, *alike])
     elif name == "grad" and value == NONE:
         machine.emit(Clear(site=None, parameters=frozenset([tensor])))
     elif name in ("grad", "_grad"):

@@ -125,6 +125,7 @@ def _utility(machine: Machine, name: str, arguments: Arguments) -> Value | None:
         row = (operators.get_item(machine, column, NUMBER) for column in arguments.positional)
         return some("dataset", [exactly("tuple", row)])
     if name == "torch.utils.data.DataLoader" and is_sequence(first, "dataset"):
+        machine.node("foreign", nodes_in(first), kind="array")  # its workers and its pinning need host memory
         batch = (tensors.apply(machine, "stack", Arguments([some("list", [x])])) for x in nodes_in(first))
         return some("iterator", [exactly("tuple", batch)])
     if name == "torch.compile":

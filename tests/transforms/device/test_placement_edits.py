@@ -1,0 +1,184 @@
+"""A placement edit is right if the program then learns on the GPU what it learned on the CPU without the edit."""
+
+import textwrap
+from dataclasses import replace
+
+import pytest
+from support.editing import engine_with_run, settings
+
+from rlfix.repair.engine import Engine, Request
+from rlfix.repair.rule import Kind
+
+HEAD = """\
+import copy
+import numpy as np
+import torch
+from torch import nn
+torch.manual_seed(0)
+np.random.seed(0)
+device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+def train(net, loss_of=None):
+    optimizer = torch.optim.SGD(net.parameters(), lr=0.1)
+    for _ in range(5):
+        x = torch.randn(6, 4).to(device)
+        loss = loss_of(x) if loss_of else net(x).pow(2).mean()
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+"""
+LINEAR = "net = nn.Linear(4, 4).to(device)\n"
+
+
+def module(constructor, forward):
+    made, run = (textwrap.indent(text, " " * 8) for text in (constructor, forward))
+    return (
+        f"class Net(nn.Module):\n    def __init__(self):\n        super().__init__()\n{made}\n"
+        f"    def forward(self, x):\n{run}\ntrain(Net().to(device))\n"
+    )
+
+
+def loss(before, body):
+    return f"{LINEAR}{before}\ndef loss_of(x):\n{textwrap.indent(body, '    ')}\ntrain(net, loss_of)\n"
+
+
+THROUGH_THE_LIST = "for layer in self.layers:\n    x = layer(x).tanh()\nreturn x"
+SOUND = {
+    "layers added by computed names": module(
+        "self.layers = []\nfor n in range(3):\n    self.layers.append(nn.Linear(4, 4))\n"
+        "    self.add_module(f'layer{n}', self.layers[-1])",
+        THROUGH_THE_LIST,
+    ),
+    "layers set by computed names": module(
+        "self.layers = [nn.Linear(4, 4) for _ in range(3)]\nfor n, layer in enumerate(self.layers):\n"
+        "    setattr(self, f'layer{n}', layer)",
+        THROUGH_THE_LIST,
+    ),
+    "layers set through __setattr__": module(
+        "self.layers = [nn.Linear(4, 4) for _ in range(3)]\nfor n, layer in enumerate(self.layers):\n"
+        "    self.__setattr__(f'layer{n}', layer)",
+        THROUGH_THE_LIST,
+    ),
+    "layers put in _modules": module(
+        "self.layers = [nn.Linear(4, 4) for _ in range(3)]\nfor n, layer in enumerate(self.layers):\n"
+        "    self._modules[str(n)] = layer",
+        THROUGH_THE_LIST,
+    ),
+    "layers in a Sequential too": module(
+        "self.layers = [nn.Linear(4, 4) for _ in range(3)]\nself.all = nn.Sequential(*self.layers)", THROUGH_THE_LIST
+    ),
+    "buffers by computed names": module(
+        "self.fc = nn.Linear(4, 4)\nself.scale = torch.ones(4)\nfor name in sorted(['scale']):\n"
+        "    value = self.scale\n    delattr(self, name)\n    self.register_buffer(name.lower(), value)",
+        "return self.fc(x) * self.scale",
+    ),
+    "a constant moved by _apply": module(
+        "self.fc, self.unused = nn.Linear(4, 4), 0\nself.scale = torch.ones(4)", "return self.fc(x) * self.scale"
+    ).replace(
+        "train(Net",
+        "    def _apply(self, fn):\n        self.scale = fn(self.scale)\n        return super()._apply(fn)\ntrain(Net",
+    ),
+    "parameters moved through data": "net = nn.Linear(4, 4)\nfor p in net.parameters():\n    p.data = p.data.to(device)\ntrain(net)\n",
+    "a constant moved through data": loss(
+        "w = torch.ones(4)\nw.data = w.data.to(device)", "return (net(x) * w).mean()"
+    ),
+    "moved by apply": "net = nn.Sequential(nn.Linear(4, 4), nn.Linear(4, 4))\nnet.apply(lambda m: m.to(device))\ntrain(net)\n",
+    "moved by type": "net = nn.Linear(4, 4)\nnet.type(torch.cuda.FloatTensor if device.type == 'cuda' else torch.FloatTensor)\ntrain(net)\n",
+}
+REPAIRED = {
+    "a constant": loss("w = torch.linspace(0, 1, 4)", "return (net(x) * w).mean()"),
+    "an array that is refilled": loss(
+        "array = np.zeros(4, dtype=np.float32)\nw = torch.from_numpy(array)",
+        "array[:] = np.random.rand(4)\nreturn (net(x) * w).mean()",
+    ),
+    "a tensor that is filled through its array": loss(
+        "w = torch.zeros(4)\narray = w.numpy()", "array[:] = np.random.rand(4)\nreturn (net(x) * w).mean()"
+    ),
+    "a view of a tensor that changes": loss(
+        "table = torch.ones(2, 4)\nw = table[0]", "table.mul_(0.5)\nreturn (net(x) * w).mean()"
+    ),
+    "noise drawn in place": loss("w = torch.empty(4)", "w.normal_()\nreturn (net(x) * w).mean()"),
+    "a dropped move of a refilled array": loss(
+        "array = np.zeros(4, dtype=np.float32)\nw = torch.from_numpy(array)\nw.to(device)",
+        "array[:] += 1\nreturn (net(x) * w).mean()",
+    ),
+    "a module's constant that shares an array": "array = np.ones(4, dtype=np.float32)\n"
+    + module(
+        "self.fc = nn.Linear(4, 4)\nself.scale = torch.from_numpy(array)",
+        "array[:] *= 0.5\nreturn self.fc(x) * self.scale",
+    ),
+    "listed layers that never get a gradient": module(
+        "self.fc = nn.Linear(4, 4)\nself.priors = [nn.Linear(4, 4)]",
+        "with torch.no_grad():\n    prior = self.priors[0](x)\nreturn self.fc(x) + prior",
+    ),
+}
+ADVISED = {
+    "listed layers beside one from outside the tables": module(
+        "self.act = nn.PReLU()\nself.layers = [nn.Linear(4, 4)]", "return self.act(self.layers[0](x))"
+    ),
+    "a write through numpy": loss("w = torch.ones(4, device=device)", "w.numpy()[0] += 1\nreturn (net(x) * w).mean()"),
+    "a write through a flat array": loss(
+        "w = torch.ones(4, device=device)", "w.numpy().flat[0] = np.random.rand()\nreturn (net(x) * w).mean()"
+    ),
+    "a write through a transposed array": loss(
+        "w = torch.ones(1, 4, device=device)", "w.numpy().T[0] = np.random.rand()\nreturn (net(x) * w).mean()"
+    ),
+    "an array shuffled by a generator": loss(
+        "w = torch.arange(4.0, device=device)\nrng = np.random.default_rng(0)",
+        "rng.shuffle(w.numpy())\nreturn (net(x) * w).mean()",
+    ),
+    "an array clipped into itself": loss(
+        "w = torch.arange(4.0, device=device)", "a = w.numpy()\nnp.multiply(a, 0.5, a)\nreturn (net(x) * w).mean()"
+    ),
+    "an array that becomes a tensor again": loss(
+        "w = torch.arange(4.0, device=device)", "torch.from_numpy(w.numpy()).mul_(0.5)\nreturn (net(x) * w).mean()"
+    ),
+}
+with_and_without_a_run = pytest.mark.parametrize("runs", [False, True], ids=["source", "run"])
+
+
+@pytest.fixture
+def repair(tmp_path, monkeypatch, warm_torch):
+    def apply(body, runs):
+        monkeypatch.chdir(tmp_path)
+        (tmp_path / "train.py").write_text(HEAD + body)
+        engine = Engine(Request([tmp_path], settings(), root=tmp_path.resolve()))
+        engine = engine_with_run(tmp_path, warm_torch, device="simulated") if runs else engine
+        result = engine.repair()
+        engine.write(result)
+        assert [error.cause for error in result.errors] == []
+        return result
+
+    return apply
+
+
+@pytest.mark.parametrize("name", SOUND)
+def test_a_sound_program_raises_no_alarm(name, repair):
+    assert [
+        x.message for x in repair(SOUND[name], runs=False).findings if not x.rule.modernises and x.kind is not Kind.NOTE
+    ] == []
+
+
+@with_and_without_a_run
+@pytest.mark.parametrize("name", REPAIRED)
+def test_a_repair_learns_what_one_device_does(name, runs, repair, tmp_path, observer):
+    (tmp_path / "train.py").write_text(HEAD + REPAIRED[name])
+    right = observer.observe(tmp_path)
+    result = repair(REPAIRED[name], runs)
+    assert result.drafts or not runs
+    if result.drafts:
+        learned = observer.observe(tmp_path, device="cuda")
+        assert replace(learned, devices=right.devices).same_as(right), (tmp_path / "train.py").read_text()
+        assert result.exit_status == 0
+
+
+@with_and_without_a_run
+@pytest.mark.parametrize("name", ADVISED)
+def test_what_has_several_readings_is_advice(name, runs, repair):
+    result = repair(ADVISED[name], runs)
+    assert ([draft.text for draft in result.drafts], [x.kind for x in result.findings]) == ([], [Kind.ADVICE])
+
+
+@with_and_without_a_run
+def test_layers_are_registered_where_the_optimizer_would_be_empty(runs, repair):
+    result = repair(module("self.layers = [nn.Linear(4, 4), nn.Linear(4, 1)]", THROUGH_THE_LIST), runs)
+    assert ("nn.ModuleList([" in result.drafts[0].text, result.exit_status) == (True, 0)
