@@ -110,10 +110,11 @@ def _carried(stale: Staleness) -> Iterator[Diagnosis]:
         return
     barrier = previous.time
     recurring: list[Node] = []
+    tainted = graph.above(stale.pure)  # the state may have been mixed with a parameter before the step
     for node in graph.inner:
         later = [user for user in graph.consumers[node] if user.time > barrier]
-        if node.time < barrier and node in stale.pure and later:
-            sources = upstream([node], lambda x: x.inputs if is_undecided(x) else ())
+        if node.time < barrier and node in tainted and later:
+            sources = upstream([node], lambda x: x.inputs if is_undecided(x) or x not in stale.pure else ())
             paths = {source.path for source in sources if source.graph and source.site}
             if any(successor.path in paths for successor in graph.above(later)):
                 recurring.append(node)

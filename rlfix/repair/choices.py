@@ -59,6 +59,9 @@ class Choices:
             else:
                 self._drop(fix, Status.REFUTED, reason)
 
+    def withhold(self, fix: Proposal, reason: str) -> None:
+        self._drop(fix, Status.SKIPPED, reason)
+
     def keep(self, proposals: Iterable[Proposal]) -> None:
         """These are reported as they stand, unless a later pass makes them."""
         self._settled.update({proposal.key: proposal for proposal in proposals})

@@ -7,6 +7,7 @@ from rlfix.repair.analysing import Analyser
 from rlfix.repair.choices import MAX_PASSES, Accept, Choices
 from rlfix.repair.imports import without_unused_imports
 from rlfix.repair.result import Proposal, Result, Status
+from rlfix.repair.rule import Kind
 
 
 def check(project: Project, analyser: Analyser, with_edits: bool = False) -> Result:
@@ -28,6 +29,20 @@ def repair(project: Project, analyser: Analyser, accept: Accept | None = None) -
         fixed += made
         edited = {edit.path for proposal in made for edit in proposal.edits}
         analyser.refresh(project, edited, with_edits=True)
+    for fix in _half_repairs(fixed, analyser.proposals):
+        undoing = [project.draft(edit.path).undoing(edit) for edit in fix.edits]
+        if None not in undoing:
+            project = project.edited(filter(None, undoing))
+            fixed.remove(fix)
+            choices.resume(project, fixed)
+            choices.withhold(fix, "the same loss would still have a like fault")
+            analyser.refresh(project, {edit.path for edit in fix.edits}, with_edits=True)
     project = without_unused_imports(project, analyser.paths)
     findings = fixed + choices.left(analyser.proposals)
     return Result(len(analyser.paths), findings, project.changed(), analyser.errors, coverage=analyser.coverage)
+
+
+def _half_repairs(fixed: list[Proposal], left: list[Proposal]) -> list[Proposal]:
+    """The latest first. Mending one of two wrong shapes in one loss changes what it learns, and leaves it wrong."""
+    faulty = {(x.code, x.symptom) for x in left if x.kind is not Kind.NOTE}
+    return [fix for fix in reversed(fixed) if fix.rule.all_or_none and (fix.code, fix.symptom) in faulty]

@@ -30,9 +30,20 @@ from rlfix.sources.file import read
 BEYOND_THE_GATES = {
     "a3c-vector-policy-loss/wrong-unwrapped",
     "backward-given-a-one-element-sign/wrong-drop-the-sign",
+    "backward-for-the-slope-of-each-action/wrong-mean",
+    "callback-resets-a-unit-every-450-steps/wrong-detach",
+    "list-times-a-whole-number-weight/wrong-repeated",
+    "log-probability-of-every-action/wrong-mean",
+    "masked-loss-over-a-clamped-count/wrong-mean",
+    "mean-binds-to-the-importance-weights/wrong-second-mean",
+    "minimum-of-a-list-of-critics/wrong-minimum-of-everything",
+    "mixture-terms-reduced-over-the-last-axis/wrong-stacked-first",
     "model-wrapper-clips-with-host-bounds/wrong-all-on-cpu",
     "ported-state-helper-no-longer-cuts-history/wrong-state-reset",
+    "softmax-over-a-time-axis-of-length-one/wrong-dim-0",
     "stacked-gru-layers-in-plain-lists/wrong-moved-but-untrained",
+    "sum-and-its-count-never-reset/wrong-only-the-sum",
+    "sum-of-errors-under-a-square-root/wrong-detached",
     "volatile-target-now-carries-a-graph/wrong-dropped",
 }
 

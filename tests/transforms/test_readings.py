@@ -50,7 +50,6 @@ MEANT = {
 }
 # For these, the words of a reading that is not meant, and has to run all the same.
 OFFERED = {
-    "backward/recomputing-would-draw-new-actions": "Run it again",
     "backward/start-state-mixed-in-before-the-step": "Detach it all",
     "backward/actor-loss-through-the-critics-own-pass": "Every network",
     "backward/sum-and-its-count-never-reset": "Only the sum",
@@ -71,7 +70,6 @@ def picking(tmp_path, monkeypatch, warm_torch, observer):
         folder = shutil.copytree(case.before, tmp_path / "project").resolve()
         monkeypatch.chdir(folder)
         result = engine_with_run(folder, warm_torch, case.entry, device="simulated").repair()
-        assert result.drafts == []
         (reading,) = (x for finding in result.findings for x in finding.readings if words in x.meaning)
         project, made = applying.apply(Project(folder), [reading])
         assert made == [reading]

@@ -37,3 +37,19 @@ def test_a_fix_is_written_once(body, error, written, unsafe, tmp_path):
 def test_a_missing_import_is_no_slip_for_a_dot(tmp_path):
     source = HEAD + "    return net(x).pow(2)/sqrt(y)\n"
     assert repaired(source, tmp_path, unsafe=True).text == source
+
+
+def test_one_of_several_broadcasts_in_a_loss_is_not_repaired_alone(tmp_path):
+    source = """\
+import torch
+import torch.nn.functional as F
+net = torch.nn.Linear(4, 1)
+optimizer = torch.optim.SGD(net.parameters(), lr=0.1)
+states, rewards, weights = torch.randn(8, 4), torch.randn(8), torch.rand(8)
+value = net(states)
+target = rewards + 0.9 * net(states + 1)
+loss = F.mse_loss(target, value) - torch.mean(weights * (target - value))
+loss.backward()
+optimizer.step()
+"""
+    assert repaired(source, tmp_path).text == source

@@ -134,7 +134,7 @@ def _other_readers(facts: Facts, overwrite: Overwrite, site: AnySite) -> list[An
     write, target = overwrite.write, _target(facts, site) or site
     if is_a(site, ast.Call) and not method_call(site, write.result.op):  # a layer or function with inplace=True
         target = site.at(site.parent.node.targets[0]) if is_a(site.parent, ast.Assign) else site
-    mine = variable(target.node)
+    mine = variable(target.node.value if is_a(target, ast.Subscript) else target.node)  # an item is read from its list
     held = (*write.target.seen.items(), *write.target.storage.seen.items())
     before = {(x.scope, variable(x.node)) for x, time in held if time < write.time}
     writes = (x for x in overwrite.training.trace.every(Write) if x.target.storage is write.target.storage)

@@ -22,8 +22,9 @@ from rlfix.analysis.diagnoses import Diagnosis
 from rlfix.analysis.facts import Facts
 from rlfix.analysis.gradients import upstream
 from rlfix.analysis.module import AnySite, is_a
-from rlfix.analysis.scopes import block_of, class_of, receiver_name, variable
+from rlfix.analysis.scopes import block_of, class_of, mentions, receiver_name, variable
 from rlfix.analysis.storing import container_of
+from rlfix.analysis.values import Seq
 from rlfix.analysis.wording import quoted
 from rlfix.repair.rule import Finding, Insert, Reading, Rule, advice
 
@@ -41,22 +42,32 @@ def find(facts: Facts) -> Iterator[Finding]:
             f"whose graph {what_happened(diagnosis.stale, site)}."
         )
         choices = (
-            _emptying(diagnosis, holder),
+            _emptying(facts, diagnosis, holder),
             "To train on old episodes again, keep their states and actions, and compute these values anew.",
         )
         yield advice(site, message, *choices, symptom=loss, assumes=diagnosis.assumes)
 
 
-def _emptying(diagnosis: Diagnosis, holder: AnySite | None) -> Reading | str:
+def _emptying(facts: Facts, diagnosis: Diagnosis, holder: AnySite | None) -> Reading | str:
     meaning, step = "Empty it after each update, with the lists that go with it.", diagnosis.stale.step
-    calls = reversed(step.path) if step else ()
-    update = next((call for call in calls if holder and _sees(call, holder)), None)
-    if holder is None or update is None or isinstance(update.statement.node, ast.Return):
-        return meaning
-    beside = (x.at(x.node.value) for x in block_of(holder.statement) if is_a(x, ast.Expr))
-    lists = [filled.text for call in beside if (filled := method_call(call, "append")) and _sees(update, filled)]
-    lines = "\n".join(f"{name}.clear()" for name in dict.fromkeys(lists))
-    return Reading(meaning, [Insert(update.statement, lines)]) if lines else meaning
+    for update in reversed(step.path) if step and holder else ():
+        lists = _filled_beside(update, holder) or _read_beside(facts.source, update, holder) if holder else ()
+        if lists and not isinstance(update.statement.node, ast.Return):
+            return Reading(meaning, [Insert(update.statement, "\n".join(f"{x}.clear()" for x in dict.fromkeys(lists)))])
+    return meaning
+
+
+def _filled_beside(update: AnySite, holder: AnySite) -> list[str]:
+    beside = (x.at(x.node.value) for x in block_of(holder.statement) if is_a(x, ast.Expr) and _sees(update, holder))
+    return [filled.text for call in beside if (filled := method_call(call, "append")) and _sees(update, filled)]
+
+
+def _read_beside(source: Facts, update: AnySite, holder: AnySite) -> list[str]:
+    """Where the update knows the list by another name: the growing lists that it takes from the same object."""
+    uses = ((name, use) for name, use in mentions(update.scope, ast.Load) if "." in name and use.scope is update.scope)
+    filled = {name: x.filled_at for name, use in uses for x in source.values(use) if isinstance(x, Seq) and x.filled_at}
+    owners = {name.rpartition(".")[0] for name, site in filled.items() if site.statement is holder.statement}
+    return [name for name in filled if name.rpartition(".")[0] in owners]
 
 
 def _sees(call: AnySite, holder: AnySite) -> bool:

@@ -109,9 +109,8 @@ def _is_settled(facts: Facts, site: Data) -> bool:
     owner = _owner(site)
     if getattr(owner.node, "attr", "") == "grad" or is_set_up(facts, site):
         return True
-    if not facts.is_tensor(owner):  # then the analysis has not seen this write
-        return False
-    traces = (trace for known in (facts, facts.run) if known for trace in known.traces if owner in trace.values)
+    watchers = (known for known in (facts, facts.run) if known and site in known.once(_written))
+    traces = (trace for known in watchers for trace in known.traces if owner in trace.values)
     return any(any(trace.every(Backward)) for trace in traces)
 
 

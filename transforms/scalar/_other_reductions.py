@@ -152,9 +152,10 @@ def _summed_terms(facts: Facts, loss: Node, held: AnySite) -> Iterator[Sign]:
     terms = upstream([loss], lambda x: gradient_inputs(x) if x.op in _ARITHMETIC else ())
     for term in (node for node in terms if node.op == "sum" and node.shape == () and node.site):
         summed = upstream(term.inputs, lambda x: gradient_inputs(x) if is_elementwise(x) else ())
-        wide = [node for user in terms[term] for node in user.inputs if node.shape != () and node.graph]
+        meetings = upstream([term], lambda x: terms[x] if x.shape == () else ())
+        wide = [(user, node) for user in meetings if user.shape != () for node in user.inputs if node.shape != ()]
         if term.site and not any(node.leaf for node in summed):
-            sums = [total(site) for node in wide for user in terms[term] for site in holders(user.path[-1:], node)]
+            sums = [total(site) for user, node in wide for site in holders(user.path[-1:], node)]
             why = f"The term at {line_of(term.site, held)} is a sum over its samples, so this one may be as well."
             yield Sign(held, why, (*sums[:1], mean(held)))
 

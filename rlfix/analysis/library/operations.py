@@ -28,7 +28,8 @@ def _rows(names: str, shape: shapes.Rule, saves: Saves = "nothing", **facts: Any
 REGRESSION_LOSSES = frozenset({"mse_loss", "l1_loss", "smooth_l1_loss", "huber_loss"})
 OPERATIONS: dict[str, Operation] = {
     **_rows("neg clone dropout", shapes.same),
-    **_rows("exp sqrt rsqrt sigmoid tanh relu reciprocal softmax log_softmax expm1", shapes.same, "result"),
+    **_rows("exp sqrt rsqrt sigmoid tanh relu reciprocal expm1", shapes.same, "result"),
+    **_rows("softmax log_softmax softmin", shapes.same, "result"),
     **_rows("log log2 log10 log1p abs square sin cos atanh erf", shapes.same, "operands"),
     **_rows("elu selu gelu silu mish leaky_relu softplus logsigmoid hardtanh relu6", shapes.same, "operands"),
     **_rows("clamp clip clamp_min clamp_max normalize", shapes.same, "operands"),

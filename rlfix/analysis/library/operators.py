@@ -155,7 +155,7 @@ def get_item(machine: Machine, owner: Value, index: Value) -> Value:
     if isinstance(owner, Table):
         return containers.lookup(machine, owner, index)
     if isinstance(owner, Node) and owner.kind == "tensor":
-        picks = any(nodes_in(index)) or is_sequence(index, "list")
+        picks = any(node.kind != "number" for node in nodes_in(index)) or is_sequence(index, "list")
         row = Operation(lambda _: shapes.indexed(owner.shape, index))
         result = tensors.apply(machine, "getitem", Arguments([owner, *nodes_in(index)]), row)
         result.base = None if picks else owner.storage

@@ -47,6 +47,13 @@ class Patch:
     def made(self, node: Node) -> bool:
         return node.site is not None and self.touches(node.site)
 
+    def added(self, node: Node) -> bool:
+        """Whether it wrote the operation itself, and not only one of its operands."""
+        site = node.site
+        return site is not None and any(
+            path == site.module.path and start < site.end <= end for path, start, end in self.spans
+        )
+
     def gave(self, node: Node) -> bool:
         """Whether one of its expressions has made the value, or has handed it on."""
         return self.made(node) or any(map(self.touches, node.seen))

@@ -85,11 +85,11 @@ def _hidden_cuts(users: Users, patch: Patch) -> Iterator[str]:
 def _averaged_pairs(users: Users, patch: Patch) -> Iterator[str]:
     """A new reduction may not hide that a column has met a vector, unless the author says that it is meant."""
     for total in (
-        x for x in users if x.op in ("mean", "sum") and x.shape == () and patch.made(x) and not patch.is_picked
+        x for x in users if x.op in ("mean", "sum") and x.shape == () and patch.added(x) and not patch.is_picked
     ):
         shape = total.inputs[0].shape or ()
-        square = behind(total.inputs, lambda node: (x for x in sources(node) if x.shape == shape))
-        for node in square if len(shape) == 2 and shape[0] > 1 else ():
+        square = behind(total.inputs, lambda node: (x for x in sources(node) if x.shape == node.shape))
+        for node in square if len(shape) == 2 and shape[0] != 1 else ():
             column = next((x for x in node.inputs if x.shape == (shape[0], 1)), None)
             is_written_out = column and column.site and node.site and node.site.contains(column.site) and column.base
             if column and not is_written_out and any(x.shape == shape[:1] for x in node.inputs):
