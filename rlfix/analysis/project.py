@@ -61,11 +61,11 @@ class Project:
         paths = list(paths)
         if self._importers is None or not all(path in self._importers for path in paths):
             known = discover([self.root])[0] if self._importers is None else self._importers.paths
-            texts = {path: self._plain_text(path) for path in (*known, *paths)}
+            texts = {path: self.plain_text(path) for path in (*known, *paths)}
             self._importers = Importers(texts, self.find)
         return self._importers
 
-    def _plain_text(self, path: Path) -> str:
+    def plain_text(self, path: Path) -> str:
         with suppress(SourceError):
             if path in self.drafts:
                 return self.drafts[path].text

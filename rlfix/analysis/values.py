@@ -62,6 +62,7 @@ class External(Value):
     name: str
 
 
+CALLED_UNNAMED = ("forward", "__call__", "__getitem__", "__iter__", "__len__")
 LOOKED_UP = "getattr"  # the `callee` of what was found by a computed name
 
 

@@ -4,7 +4,8 @@ An optimizer refuses the copy; on a module it is silently left out of `parameter
 inside the parameter.
 
 That changes what is learned, so it is written only where the program gives the copy, or the parameters of its module,
-to an optimizer. On a module that is not seen to be trained it is advice, with the patch shown.
+to an optimizer. It is advice, with the patch shown, on a module that is not seen to be trained, and where the copy is
+later replaced or written to in a way that a parameter would refuse.
 
 Left alone where the copy is neither optimized nor kept on a module, as with the input of a gradient penalty.
 
@@ -28,11 +29,17 @@ from rlfix.analysis.library.modules import parameters
 from rlfix.analysis.library.operations import FACTORIES, RANDOM_FACTORIES
 from rlfix.analysis.library.placement import names_only_dtype
 from rlfix.analysis.module import AnySite, Site, is_a
+from rlfix.analysis.scopes import class_of, mentions, variable
+from rlfix.analysis.trace import Write
 from rlfix.analysis.values import Instance, Node, is_module
-from rlfix.analysis.wording import quoted
+from rlfix.analysis.wording import line_of, quoted
 from rlfix.repair import syntax
 from rlfix.repair.rule import Finding, Reading, Rewrite, Rule, advice, safe_if
 from rlfix.repair.syntax import Transform, cst
+
+_KEEP_IT_FIXED = "To keep it fixed, make it a buffer."
+_INIT = "torch.nn.init."  # these write under no_grad
+_IN_PLACE = "change it in place under no_grad"
 
 
 def find(facts: Facts) -> Iterator[Finding]:
@@ -52,12 +59,39 @@ def find(facts: Facts) -> Iterator[Finding]:
             continue
         message = f"{quoted(move)} is a copy of the parameter, and no leaf, so no optimizer can train it."
         fix = [Rewrite(move, transform)]
-        if optimizer or any(_is_trained(facts.source, owner) for owner in owners):
+        if change := _change_that_a_leaf_refuses(facts.source, move):
+            if any(node.device == "gpu" for node in copies):
+                meaning = (
+                    f"To train it, move the tensor inside the parameter, and {_IN_PLACE} at {line_of(change, move)}."
+                )
+                yield advice(move, message, Reading(meaning, fix, ["feeds"]), _KEEP_IT_FIXED, symptom=optimizer)
+        elif optimizer or any(_is_trained(facts.source, owner) for owner in owners):
             proven = any(node.device == "gpu" for node in copies)
             yield Finding(move, message, safe_if(proven), fix, optimizer, may_change=["feeds"])
         elif any(node.device == "gpu" for node in copies):
             trained = Reading("To train it with its module, move the tensor inside the parameter.", fix, ["feeds"])
-            yield advice(move, message, trained, "To keep it fixed, make it a buffer.")
+            yield advice(move, message, trained, _KEEP_IT_FIXED)
+
+
+def _change_that_a_leaf_refuses(facts: Facts, move: AnySite) -> AnySite | None:
+    """The copy takes a write in place, and its attribute takes another tensor. A parameter takes neither."""
+    copies = facts.tensors(move)
+    writes = (write for trace in facts.traces for write in trace.every(Write) if write.target in copies)
+    if write := next((x for x in writes if not x.result.muted and not facts.callee(x.site).startswith(_INIT)), None):
+        return write.site
+    kept = {
+        variable(target) for target in getattr(move.parent.node, "targets", ()) if isinstance(target, ast.Attribute)
+    }
+    stores = (site.parent for name, site in mentions(class_of(move) or move.scope, ast.Store) if name in kept)
+    return next((store for store in stores if not _gives_a_parameter(facts, store)), None)
+
+
+def _gives_a_parameter(facts: Facts, store: AnySite) -> bool:
+    """Or None, or a like copy; `+=` gives the tensor itself."""
+    if not is_a(store, ast.Assign):
+        return is_a(store, ast.AugAssign)
+    value = store.at(store.node.value)
+    return value.text == "None" or facts.callee(method_call(value, "to", "cuda") or value) == "torch.nn.Parameter"
 
 
 def _casts(facts: Facts, move: Site[ast.Call]) -> bool:

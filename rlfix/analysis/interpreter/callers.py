@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Iterator, Sequence
 from functools import partial
+from pathlib import Path
 
+from rlfix.analysis.importers import Importers
 from rlfix.analysis.interpreter.exposure import reach_of
 from rlfix.analysis.module import Module
 from rlfix.analysis.project import Project
-from rlfix.analysis.values import Deferred, Either, Function, Instance, Node, Seq, Table, Value
+from rlfix.analysis.values import CALLED_UNNAMED, Deferred, Either, Function, Instance, Node, Seq, Table, Value
 
-_IMPLICIT = ("forward", "__call__", "__getitem__", "__iter__", "__len__")
+_METHOD_CALL = re.compile(r"\.(\w+)\(")
 _DATA = (Node, Seq, Table, Instance, Either)
 
 
@@ -23,7 +26,7 @@ def callers_first(functions: Sequence[Function]) -> list[Function]:
     finished: list[Function] = []
     seen: set[Function] = set()
     # A method may be called without being named, as `forward` is.
-    for start in sorted(functions, key=lambda x: (x.owner is not None, x.name in _IMPLICIT))[::-1]:
+    for start in sorted(functions, key=lambda x: (x.owner is not None, x.name in CALLED_UNNAMED))[::-1]:
         pending = [(start, False)]
         while pending:
             function, is_done = pending.pop()
@@ -47,6 +50,23 @@ def may_be_loaded_by_name(project: Project, module: Module) -> bool:
     if not importers.by_computed_name or len(importers.above(module.path)) > 1:
         return False
     return not importers.by_computed_name <= importers.below([module.path])
+
+
+def may_be_called_after_loading(project: Project, module: Module, name: str) -> bool:
+    """Whether a program that imports by a computed name, and not plainly this file, has a call by that name."""
+    importers = project.importers([module.path])
+    if not importers.by_computed_name:
+        return False
+    programs = project.kept((_calls_beside_loaders, importers), partial(_calls_beside_loaders, project, importers))
+    return any(name in called and module.path not in files for files, called in programs)
+
+
+def _calls_beside_loaders(project: Project, importers: Importers) -> list[tuple[set[Path], set[str]]]:
+    """For each such program, its files and the methods that they call."""
+    roots = {root for loader in importers.by_computed_name for root in importers.roots(loader)}
+    programs = [importers.below([root]) for root in roots]
+    called = {path: set(_METHOD_CALL.findall(project.plain_text(path))) for path in set().union(*programs)}
+    return [(files, set(CALLED_UNNAMED).union(*(called[path] for path in files))) for files in programs]
 
 
 def shared_with_callers(project: Project, function: Function) -> Iterator[Value]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
 
@@ -30,6 +31,15 @@ from rlfix.analysis.values import (
 
 BUDGET, SURVEY_BUDGET = 40_000, 3_000  # expressions evaluated, from one start, before the answer is "unknown"
 _PACKAGE = "<project>"
+
+
+@dataclass(frozen=True)
+class Followed:
+    """What is kept of following one file."""
+
+    traces: list[Trace]
+    reached: set[ast.AST]
+    called_blindly: set[str]
 
 
 class Interpreter(Machine):
@@ -87,17 +97,20 @@ class Interpreter(Machine):
         scope.slots["__name__"] = TEXT if self.surveying else Const("__main__")
         return self._follow(partial(self.execute, self.module.tree.body if body is None else body), BUDGET)
 
-    def follow_the_rest(
-        self, reached_by_importers: Sequence[set[ast.AST]], wanted: Callable[[ast.AST], bool]
-    ) -> Iterator[Trace]:
-        """Follows each wanted function that no known caller reaches."""
+    def follow_the_rest(self, importers: Sequence[Followed], wanted: Callable[[ast.AST], bool]) -> Iterator[Trace]:
+        """Follows each wanted function that no known caller reaches, and each that may have an unknown one besides."""
         if callers.may_be_loaded_by_name(self.project, self.module):
             self.reached.difference_update(self.functions)  # that its own script calls a function proves little
+        everyone = [Followed([], self.reached, self.called_blindly), *importers]
 
         def is_left(node: ast.AST) -> bool:
-            return node not in self.reached and not any(node in reached for reached in reached_by_importers)
+            if not any(node in x.reached for x in everyone):
+                return wanted(node)
+            name = node.name if isinstance(node, ast.FunctionDef) else ""
+            is_called_blindly = any(name in x.called_blindly for x in everyone)
+            return is_called_blindly or callers.may_be_called_after_loading(self.project, self.module, name)
 
-        return self.follow_functions(lambda node: is_left(node) and wanted(node))
+        return self.follow_functions(is_left)
 
     def follow_functions(self, wanted: Callable[[ast.AST], bool]) -> Iterator[Trace]:
         """Follows each wanted function of the file as if called with unknown arguments. Classes must be wanted too."""
@@ -113,8 +126,8 @@ class Interpreter(Machine):
         ]:
             for function in pending if self.surveying else callers.callers_first(pending):
                 if wanted(function.node):
+                    self._followed.add(function.node)
                     yield self._follow_function(function)
-                self._followed.add(function.node)
 
     @cached_property
     def _own_classes(self) -> set[ast.AST]:

@@ -151,6 +151,7 @@ def _node_method(machine: Machine, receiver: Node, name: str, arguments: Argumen
         return arrays.method(machine, receiver, name, arguments)
     if receiver.kind != "unknown":
         return tensors.method(machine, receiver, name, arguments)
+    machine.called_blindly.add(name)
     # It may as well be a module or a distribution; the method's name tells.
     if name in ("parameters", "named_parameters"):
         parameter = machine.opaque([receiver], "tensor")

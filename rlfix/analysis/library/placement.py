@@ -50,6 +50,8 @@ def strays(op: str, operands: Sequence[Node]) -> list[Node]:
         return []
     if op in ("getitem", "setitem_", "index_put_") and tensors[0].device == "gpu":
         return []  # CPU indices may index a GPU tensor
+    if op == "fill_" and tensors[0].device == "gpu":
+        return []  # its value has no dimension
     written = tensors[0] if op.endswith("_") else None
     return [node for node in tensors if node.device == "cpu" and (node.shape != () or op in JOINS or node is written)]
 

@@ -10,6 +10,7 @@ from rlfix.analysis.interpreter.machine import Arguments, Machine
 from rlfix.analysis.library import containers, operators, tensors
 from rlfix.analysis.values import (
     ANY_KEY,
+    CALLED_UNNAMED,
     DEFAULT_FACTORY,
     LOOKED_UP,
     NONE,
@@ -193,6 +194,7 @@ def _import_module(machine: Machine, arguments: Arguments) -> Value:
     if isinstance(name, Const) and isinstance(name.value, str) and name.value[:1].isidentifier():
         return machine.load(name.value)
     machine.gap("name", [])
+    machine.called_blindly.update(CALLED_UNNAMED)
     return looked_up(machine, [])
 
 

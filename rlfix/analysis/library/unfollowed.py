@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Iterator
 
 from rlfix.analysis.interpreter.exposure import expose
 from rlfix.analysis.interpreter.machine import Arguments, Machine
-from rlfix.analysis.values import LOOKED_UP, Node, Seq, Value, exactly
+from rlfix.analysis.values import CALLED_UNNAMED, LOOKED_UP, Class, Instance, Node, Scope, Seq, Value, exactly
 
 # These only show or save what they are given.
 _LOGGING_PACKAGES = {"wandb", "mlflow", "comet_ml", "neptune", "tensorboard", "tensorboard_logger", "visdom", "loguru"}
@@ -43,6 +44,17 @@ def call(machine: Machine, callee: list[Value], arguments: Arguments, changes: b
         expose(machine, "call", given, changes=False)
         machine.call(target, Arguments(list(passed.items) if isinstance(passed, Seq) else [], open=not known))
     else:
-        is_looked_up = any(isinstance(value, Node) and value.callee == LOOKED_UP for value in callee)
-        expose(machine, "name" if is_looked_up else "call", given, changes)
+        looked_up = [value for value in callee if isinstance(value, Node) and value.callee == LOOKED_UP]
+        machine.called_blindly.update(name for found in looked_up for name in _names_behind(found))
+        expose(machine, "name" if looked_up else "call", given, changes)
     return result
+
+
+def _names_behind(found: Node) -> Iterator[str]:
+    """What a computed name may have been. If it was a class's, its object is soon called without any name."""
+    for owner in found.objects:
+        yield from CALLED_UNNAMED
+        cls = owner.cls if isinstance(owner, Instance) else owner
+        for store in cls.lineage() if isinstance(cls, Class) else (cls,):
+            if isinstance(store, Class | Scope):
+                yield from (name for name in map(str, store.slots) if not name.startswith("__"))

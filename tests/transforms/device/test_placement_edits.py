@@ -41,6 +41,11 @@ def loss(before, body):
     return f"{LINEAR}{before}\ndef loss_of(x):\n{textwrap.indent(body, '    ')}\ntrain(net, loss_of)\n"
 
 
+def unmoved(move):
+    return f"net = nn.Sequential(nn.Linear(4, 4), nn.Linear(4, 4), nn.Linear(4, 4))\n{move}\ntrain(net)\n"
+
+
+APPLY = "    def _apply(self, fn):\n        self.scale = fn(self.scale)\n        return super()._apply(fn)\n"
 THROUGH_THE_LIST = "for layer in self.layers:\n    x = layer(x).tanh()\nreturn x"
 SOUND = {
     "layers added by computed names": module(
@@ -72,17 +77,18 @@ SOUND = {
         "return self.fc(x) * self.scale",
     ),
     "a constant moved by _apply": module(
-        "self.fc, self.unused = nn.Linear(4, 4), 0\nself.scale = torch.ones(4)", "return self.fc(x) * self.scale"
-    ).replace(
-        "train(Net",
-        "    def _apply(self, fn):\n        self.scale = fn(self.scale)\n        return super()._apply(fn)\ntrain(Net",
-    ),
-    "parameters moved through data": "net = nn.Linear(4, 4)\nfor p in net.parameters():\n    p.data = p.data.to(device)\ntrain(net)\n",
+        "self.fc = nn.Linear(4, 4)\nself.scale = torch.ones(4)", "return self.fc(x) * self.scale"
+    ).replace("train(Net", f"{APPLY}train(Net"),
+    "parameters moved through data": unmoved("for p in net.parameters():\n    p.data = p.data.to(device)"),
     "a constant moved through data": loss(
         "w = torch.ones(4)\nw.data = w.data.to(device)", "return (net(x) * w).mean()"
     ),
-    "moved by apply": "net = nn.Sequential(nn.Linear(4, 4), nn.Linear(4, 4))\nnet.apply(lambda m: m.to(device))\ntrain(net)\n",
-    "moved by type": "net = nn.Linear(4, 4)\nnet.type(torch.cuda.FloatTensor if device.type == 'cuda' else torch.FloatTensor)\ntrain(net)\n",
+    "filled with a number from the host": loss(
+        "w = torch.ones(4, device=device)",
+        "w.fill_(torch.multinomial(x[0].exp().cpu(), 1)[0])\nreturn (net(x) * w).mean()",
+    ),
+    "moved by apply": unmoved("net.apply(lambda layer: layer.to(device))"),
+    "moved by type": unmoved("net.type(torch.cuda.FloatTensor if device.type == 'cuda' else torch.FloatTensor)"),
 }
 REPAIRED = {
     "a constant": loss("w = torch.linspace(0, 1, 4)", "return (net(x) * w).mean()"),
@@ -106,12 +112,46 @@ REPAIRED = {
         "self.fc = nn.Linear(4, 4)\nself.scale = torch.from_numpy(array)",
         "array[:] *= 0.5\nreturn self.fc(x) * self.scale",
     ),
+    "a moved parameter that torch initialises": module(
+        "self.fc = nn.Linear(4, 4)\nself.w = nn.Parameter(torch.ones(4)).to(device)\nnn.init.uniform_(self.w)",
+        "return self.fc(x) * self.w",
+    ),
+    "a mask made in forward": module(
+        "self.fc = nn.Linear(4, 4)", "mask = torch.ones(6, 4)\nmask[:, 0] = 0\nreturn self.fc(x) * mask"
+    ),
+    "a running mean on a module": module(
+        "self.fc = nn.Linear(4, 4)\nself.mean = torch.zeros(4)",
+        "self.mean = 0.9 * self.mean + 0.1 * x.mean(0)\nreturn self.fc(x - self.mean)",
+    ),
+    "a constant that NumPy reads too": loss(
+        "w = torch.linspace(0, 1, 4)", "return (net(x) * w).mean() * float(np.mean(w.numpy()))"
+    ),
+    "weights that a helper decays": loss(
+        "w = torch.ones(4)\ndef decayed(t):\n    t *= 0.9\n    return t", "return (net(x) * decayed(w)).mean()"
+    ),
+    "a tensor with two names": loss("w = torch.ones(4)\nv = w", "v.add_(1)\nreturn (net(x) * w).mean()"),
+    "results gathered on the host": loss(
+        "", "out = torch.zeros(6)\nfor n in range(6):\n    out[n] = net(x[n]).sum()\nreturn (out * x[:, 0]).mean()"
+    ),
+    "a one-hot that is scattered into": loss(
+        "", "hot = torch.zeros(6, 4)\nhot.scatter_(1, x.argmax(1, keepdim=True), 1)\nreturn (net(x) * hot).mean()"
+    ),
+    "two modules that share a constant": "shared = torch.ones(4)\n"
+    + module("self.fc = nn.Linear(4, 4)\nself.w = shared", "shared.mul_(0.9)\nreturn self.fc(x) * self.w"),
+    "a target network": loss(
+        "target = nn.Linear(4, 4)", "with torch.no_grad():\n    y = target(x)\nreturn (net(x) - y).pow(2).mean()"
+    ),
     "listed layers that never get a gradient": module(
         "self.fc = nn.Linear(4, 4)\nself.priors = [nn.Linear(4, 4)]",
         "with torch.no_grad():\n    prior = self.priors[0](x)\nreturn self.fc(x) + prior",
     ),
 }
+MOVED_PARAMETER = "self.fc = nn.Linear(4, 4)\nself.w = nn.Parameter(torch.ones(4)).to(device)"
 ADVISED = {
+    "a moved parameter that is replaced": module(
+        MOVED_PARAMETER, "self.w = self.w.detach() * 0.9\nreturn self.fc(x) * self.w"
+    ),
+    "a moved parameter that is filled": module(f"{MOVED_PARAMETER}\nself.w.uniform_()", "return self.fc(x) * self.w"),
     "listed layers beside one from outside the tables": module(
         "self.act = nn.PReLU()\nself.layers = [nn.Linear(4, 4)]", "return self.act(self.layers[0](x))"
     ),
