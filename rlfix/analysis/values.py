@@ -190,6 +190,7 @@ class Function(Value):
     defaults: dict[str, Value]
     owner: Class | None = None
     decorators: frozenset[str] = frozenset()
+    applied_at: ast.AST | None = None  # of a wrapper: the decorator that made it
 
     @property
     def name(self) -> str:

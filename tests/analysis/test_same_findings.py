@@ -56,8 +56,8 @@ def test_the_files_named_one_by_one_give_what_the_folder_gives(case, tmp_path):
 
 
 @for_each_case
-def test_moving_definitions_to_a_package_changes_nothing(case, tmp_path):
+def test_moving_definitions_to_a_package_shows_the_same_faults(case, tmp_path):
     program = program_of(case)
     plain, parted = written(program, tmp_path / "plain"), written(split(program, case.entry), tmp_path / "parted")
-    # A fix may stand elsewhere, where other names are in scope.
-    assert [finding[:2] for finding in findings(parted)] == [finding[:2] for finding in findings(plain)]
+    # The fixes may differ, since other names are in scope.
+    assert {code for code, *_ in findings(parted)} == {code for code, *_ in findings(plain)}

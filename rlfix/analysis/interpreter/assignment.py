@@ -6,7 +6,8 @@ import ast
 
 from rlfix.analysis.interpreter.machine import Machine
 from rlfix.analysis.library import containers, operators, tensors
-from rlfix.analysis.values import Class, Instance, Node, Scope, Value, options
+from rlfix.analysis.library.special_methods import SETTER, call_special
+from rlfix.analysis.values import Class, Const, Instance, Node, Scope, Value, options
 
 
 def assign(machine: Machine, target: ast.expr, value: Value) -> None:
@@ -16,7 +17,9 @@ def assign(machine: Machine, target: ast.expr, value: Value) -> None:
     elif isinstance(target, ast.Attribute):
         for owner in options(machine.evaluate(target.value)):
             if isinstance(owner, Instance | Class | Scope):
-                machine.put(owner, target.attr, value)
+                if call_special(machine, owner, target.attr + SETTER, value) is None:
+                    machine.put(owner, target.attr, value)
+                    call_special(machine, owner, "__setattr__", Const(target.attr), value)
             elif isinstance(owner, Node) and (owner.kind != "unknown" or target.attr in tensors.SETTABLE):
                 tensors.set_attribute(machine, owner, target.attr, value)
             else:

@@ -9,7 +9,7 @@ from rlfix.analysis.interpreter.exposure import expose
 from rlfix.analysis.interpreter.joining import join
 from rlfix.analysis.interpreter.machine import Arguments, Frame, Machine, Target
 from rlfix.analysis.interpreter.statements import RETURNED
-from rlfix.analysis.library import containers, dispatch, training
+from rlfix.analysis.library import containers, dispatch, modules, training
 from rlfix.analysis.values import (
     ANY_KEY,
     NONE,
@@ -22,6 +22,7 @@ from rlfix.analysis.values import (
     Function,
     Instance,
     Scope,
+    Seq,
     Table,
     Value,
     exactly,
@@ -45,6 +46,7 @@ def call(machine: Machine, callee: Value, arguments: Arguments) -> Value:
     if isinstance(callee, Either):
         return _call_one_of(machine, [x for x in callee.options if x != NONE] or [UNKNOWN], arguments)
     if isinstance(callee, Instance):
+        arguments = modules.through_hooks(machine, callee, arguments)
         for name in ("__call__", "forward") if callee.is_module else ("__call__",):
             if isinstance(method := objects.member(callee.cls, name), Function):
                 return _run(machine, method, arguments.after(callee))
@@ -115,22 +117,23 @@ def _default(machine: Machine, cls: Class, name: str) -> Value:
 
 def _run(machine: Machine, function: Function, arguments: Arguments) -> Value:
     node = function.node
-    if node in machine.active or len(machine.active) >= (SURVEY_DEPTH if machine.surveying else MAX_DEPTH):
+    identity = function.applied_at or node  # one wrapper around two functions is no recursion
+    if identity in machine.active or len(machine.active) >= (SURVEY_DEPTH if machine.surveying else MAX_DEPTH):
         result = machine.opaque(arguments.all)
-        is_recursive = node in machine.active
+        is_recursive = identity in machine.active
         expose(machine, "call" if is_recursive else "depth", [function, *arguments.all], not machine.surveying)
         return result
     machine.reached.add(node)
     scope = Scope(function.scope.module, function.scope)
     _bind_parameters(function, arguments, scope)
     frame = Frame(scope, function, arguments.get(0), Target(len(machine.journal)))
-    site = machine.site
+    site, started = machine.site, machine.tick()
     with machine.setting(
         frame=frame,
         site=site,
         stack=(*machine.stack, site) if site else machine.stack,
         guards=machine.guards,
-        active=[*machine.active, node],
+        active=[*machine.active, identity],
         callee="",
         grad_enabled=False if function.decorators & _WITHOUT_GRADIENTS else machine.grad_enabled,
     ):
@@ -141,7 +144,11 @@ def _run(machine: Machine, function: Function, arguments: Arguments) -> Value:
         assert frame.exit is not None
         control.land(machine, frame.exit, alive)
         machine.forget(scope, frame.exit.mark)
-    return _generator(machine, frame.yielded) if frame.yielded else scope.slots.get(RETURNED, UNKNOWN)
+    if not frame.yielded:
+        return scope.slots.get(RETURNED, UNKNOWN)
+    written = ((store, key) for store, key, _ in machine.journal[frame.exit.mark :])
+    machine.suspended.update(dict.fromkeys(x for x in written if not isinstance(x[0], Seq) or x[0].born < started))
+    return _generator(machine, frame.yielded)
 
 
 def _generator(machine: Machine, yielded: list[Value]) -> Value:

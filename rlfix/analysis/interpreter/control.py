@@ -6,6 +6,7 @@ import ast
 from collections.abc import Callable, Sequence
 from functools import partial
 
+from rlfix.analysis.interpreter.exposure import resume_generators
 from rlfix.analysis.interpreter.joining import merge
 from rlfix.analysis.interpreter.machine import HAS_GPU, NO_GPU, Loop, Machine, Target
 from rlfix.analysis.library.containers import sample_items
@@ -119,6 +120,7 @@ def repeat(machine: Machine, iterations: Sequence[Path], count: int | None, samp
     alive = True
     with machine.setting(loop_started=machine.tick() if sampled else machine.loop_started):
         for iteration in iterations:
+            resume_generators(machine)
             unrepeated = machine.operations - machine.repeated
             on_continue = Target(len(machine.journal))
             machine.frame.loops.append(Loop(on_break, on_continue))

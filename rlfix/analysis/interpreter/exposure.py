@@ -123,6 +123,16 @@ def blur(machine: Machine, reach: Reach) -> None:
                 machine.put(store, ANY_KEY, UNKNOWN)
 
 
+def resume_generators(machine: Machine) -> None:
+    """A generator is followed to its end at once, though any later iteration may run a part of it."""
+    machine.budget -= len(machine.suspended) // 16
+    for store, key in machine.suspended:
+        if isinstance(store, Seq):
+            _blur_items(machine, store)
+        elif key in store.slots:
+            _blur_slot(machine, store, key)
+
+
 def _blur_items(machine: Machine, sequence: Seq) -> None:
     """A list of layers is taken to keep them: blurring it would hide every parameter behind it."""
     if sequence.kind in _MUTABLE and not any(map(is_module, sequence.items)):

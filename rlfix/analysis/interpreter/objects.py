@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
+from dataclasses import replace
 
 from rlfix.analysis.interpreter.joining import join
 from rlfix.analysis.interpreter.machine import Arguments, Frame, Machine
 from rlfix.analysis.library import dispatch
+from rlfix.analysis.library.special_methods import SETTER, call_special
 from rlfix.analysis.tree import last_name
 from rlfix.analysis.values import (
     NUMBER,
@@ -51,8 +53,29 @@ def _decorators(node: ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef) -> 
 
 def define_function(machine: Machine, node: ast.FunctionDef | ast.AsyncFunctionDef) -> None:
     made = function(machine, node)
-    if not made.decorators & {"setter", "deleter"}:
-        machine.put(machine.frame.scope, node.name, made)
+    if "setter" in made.decorators:
+        machine.put(machine.frame.scope, node.name + SETTER, made)
+    elif "deleter" not in made.decorators:
+        machine.put(machine.frame.scope, node.name, made if machine.surveying else _decorated(machine, made, node))
+
+
+def _decorated(machine: Machine, made: Function, node: ast.FunctionDef | ast.AsyncFunctionDef) -> Function:
+    """The project's own decorators are applied. A library's is taken to call the function as it is called itself."""
+    result = made
+    for expression in reversed(node.decorator_list):
+        with machine.setting(grad_enabled=machine.grad_enabled):  # which `@set_grad_enabled(False)` leaves alone
+            decorator = machine.evaluate(expression)
+        if _is_the_projects_own(decorator):
+            wrapper = machine.call(decorator, Arguments([result]))
+            if isinstance(wrapper, Function) and wrapper is not result:
+                result = replace(wrapper, decorators=wrapper.decorators | made.decorators, applied_at=expression)
+    return result
+
+
+def _is_the_projects_own(decorator: Value) -> bool:
+    if isinstance(decorator, Bound):
+        return isinstance(decorator.method, Function) or isinstance(decorator.receiver, Seq)
+    return isinstance(decorator, Function | Class) or (isinstance(decorator, Instance) and decorator.cls is not None)
 
 
 def define_class(machine: Machine, node: ast.ClassDef) -> None:
@@ -72,7 +95,7 @@ def _class(machine: Machine, node: ast.ClassDef) -> Class:
     with machine.setting(frame=Frame(body)):
         machine.execute(node.body)
     made.slots = body.slots
-    for member in body.slots.values():
+    for member in (*body.slots.values(), *map(machine.functions.get, node.body)):  # a decorator may hide one
         if isinstance(member, Function) and member.scope is body:
             member.scope, member.owner = outer, made
     return made
@@ -106,6 +129,9 @@ def attribute(machine: Machine, owner: Value, name: str) -> Value:
             return blurred(machine, own, name) if machine.surveying else own
         if (shared := member(owner.cls, name)) is not None:
             return _bind(machine, owner, shared)
+        may_be_inherited = owner.kind not in ("", "object") or name.startswith("__")
+        if not may_be_inherited and (given := call_special(machine, owner, "__getattr__", Const(name))):
+            return given
     return dispatch.attribute(machine, owner, name)
 
 

@@ -171,6 +171,7 @@ class Interpreter(Machine):
     def _follow(self, action: Callable[[], object], budget: int | None = None) -> Trace:
         trace, budget = Trace(), budget or (SURVEY_BUDGET if self.surveying else BUDGET)
         top = Frame(self.scopes[self.module.path])
+        self.suspended = {}
         with self.setting(trace=trace, budget=budget, frame=top, guards=NO_GUARDS, site=None, grad_enabled=True):
             try:
                 action()

@@ -12,6 +12,7 @@ from rlfix.analysis.interpreter.assignment import assign
 from rlfix.analysis.interpreter.expressions import narrowed
 from rlfix.analysis.interpreter.machine import Machine
 from rlfix.analysis.library import containers, operators
+from rlfix.analysis.library.special_methods import call_special
 from rlfix.analysis.library.torch_functions import GRAD_MODE
 from rlfix.analysis.tree import last_name
 from rlfix.analysis.values import NONE, NUMBER, UNKNOWN, Const, External, Instance, Node, Scope, Seq, Value
@@ -102,17 +103,21 @@ def _maybe(machine: Machine, block: list[ast.stmt]) -> None:
 
 
 def _with(machine: Machine, node: ast.With) -> bool:
-    before = machine.grad_enabled
+    before, managers = machine.grad_enabled, []
     for item in node.items:
-        manager = machine.evaluate(item.context_expr)
+        managers.append(manager := machine.evaluate(item.context_expr))
+        entered = call_special(machine, manager, "__enter__")
         if isinstance(manager, Instance) and manager.kind == GRAD_MODE:
             machine.grad_enabled = control.truth(manager.slots["enabled"])
         if item.optional_vars:
-            assign(machine, item.optional_vars, manager if isinstance(manager, Instance) else UNKNOWN)
+            assign(machine, item.optional_vars, entered or (manager if isinstance(manager, Instance) else UNKNOWN))
     try:
-        return execute(machine, node.body)
+        alive = execute(machine, node.body)
     finally:
         machine.grad_enabled = before
+    for manager in reversed(managers):
+        call_special(machine, manager, "__exit__", NONE, NONE, NONE)
+    return alive
 
 
 def _try(machine: Machine, node: ast.Try) -> bool:
@@ -138,7 +143,7 @@ def _delete(machine: Machine, node: ast.Delete) -> None:
         if isinstance(target, ast.Subscript):
             if isinstance(owner := machine.evaluate(target.value), Seq):
                 containers.remove(machine, owner, everything=containers.is_whole_slice(target.slice))
-            else:
+            elif call_special(machine, owner, "__delitem__", UNKNOWN) is None:
                 operators.store_in_unknown(machine, owner, NONE)
 
 

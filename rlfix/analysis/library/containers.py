@@ -6,6 +6,7 @@ import ast
 
 from rlfix.analysis.interpreter.joining import join, samples
 from rlfix.analysis.interpreter.machine import Arguments, Machine
+from rlfix.analysis.library.special_methods import call_special
 from rlfix.analysis.values import (
     ANY_KEY,
     DEFAULT_FACTORY,
@@ -51,7 +52,10 @@ def content_of(machine: Machine, value: Value) -> Content:
     if isinstance(value, Either):
         parts = [content_of(machine, option) for option in value.options if option != NONE]
         return Content(samples(item for part in parts for item in part.items), None, exact=False)
-    return Content((OTHER if isinstance(value, Plain | Const) else machine.opaque([value]),), None, exact=False)
+    if isinstance(value, Plain | Const):
+        return Content((OTHER,), None, exact=False)
+    given = (call_special(machine, value, name) for name in ("__iter__", "__next__"))
+    return Content((machine.opaque([value, *filter(None, given)]),), None, exact=False)
 
 
 def sample_items(machine: Machine, value: Value) -> list[Value]:

@@ -31,6 +31,7 @@ from rlfix.analysis.values import (
 
 _BUFFERS = "<buffers>"
 _ADDING = ("register_parameter", "add_module", "register_module", "__setattr__")
+_HOOKS = {"register_forward_pre_hook": "<pre-hooks>", "register_forward_hook": "<hooks>"}
 MOVED = "<moved>"  # the slot of a module that is moved as a whole
 
 
@@ -125,8 +126,21 @@ def method(machine: Machine, module: Instance, name: str, arguments: Arguments) 
             return UNKNOWN
         if name.startswith("register_"):  # a hook is called by code that is not followed
             expose(machine, "call", arguments.all, changes=False)
+            if name in _HOOKS:
+                machine.put(module, _HOOKS[name], exactly("tuple", [module.slots.get(_HOOKS[name], NONE), first]))
         return machine.opaque([module, *arguments.all])
     return NONE
+
+
+def through_hooks(machine: Machine, module: Instance, arguments: Arguments) -> Arguments:
+    """A call runs the module's hooks, and one that comes before it may replace its arguments."""
+    before, after = (module.slots.get(slot) for slot in _HOOKS.values())
+    if before or after:
+        expose(machine, "call", filter(None, (before, after)))
+    if not before:
+        return arguments
+    given = [machine.opaque([value]) if isinstance(value, Node) else value for value in arguments.positional]
+    return Arguments(given, arguments.named, arguments.open)
 
 
 def add_buffer(machine: Machine, module: Instance, name: object, value: Value) -> None:

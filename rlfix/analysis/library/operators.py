@@ -12,6 +12,7 @@ from rlfix.analysis.interpreter.joining import join, samples
 from rlfix.analysis.interpreter.machine import Arguments, Machine
 from rlfix.analysis.library import arrays, containers, shapes, tensors
 from rlfix.analysis.library.operations import Operation
+from rlfix.analysis.library.special_methods import call_special
 from rlfix.analysis.values import (
     ANY_KEY,
     ITEMS,
@@ -50,6 +51,7 @@ _BINARY: dict[type, tuple[str, Callable[[Any, Any], Any] | None]] = {
     ast.Pow: ("pow", None),  # a constant power may be astronomically large
     ast.MatMult: ("matmul", None),
 }
+_SPECIAL = {ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv", ast.MatMult: "matmul"}
 _COMPARISONS: dict[type, str] = {
     ast.Eq: "eq",
     ast.NotEq: "ne",
@@ -70,6 +72,10 @@ def _is_small(number: object) -> bool:
 
 def binary(machine: Machine, op: ast.operator, left: Value, right: Value, in_place: bool = False) -> Value:
     name, fold = _BINARY.get(type(op), ("logical_and", None))
+    if isinstance(left, Instance) and (special := _SPECIAL.get(type(op))):
+        result = call_special(machine, left, f"__i{special}__", right) if in_place else None
+        if result := result or call_special(machine, left, f"__{special}__", right):
+            return result
     if isinstance(left, Const) and isinstance(right, Const) and fold and _is_number(left) and _is_number(right):
         can_fold = _is_small(left.value) and _is_small(right.value) and right.value != 0
         return Const(fold(left.value, right.value)) if can_fold else NUMBER
@@ -194,6 +200,7 @@ def set_item(machine: Machine, owner: Value, index: Value, value: Value) -> None
     elif isinstance(owner, Node) and owner.kind == "array":
         owner.successor = machine.node("setitem_", [owner, *nodes_in(value)], kind="array", shape=owner.shape)
     elif not isinstance(owner, Node) or owner.kind == "unknown":
+        call_special(machine, owner, "__setitem__", index, value)
         store_in_unknown(machine, owner, value)
 
 

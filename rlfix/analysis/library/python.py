@@ -315,6 +315,7 @@ BUILTINS: dict[str, Builtin] = {
     "setattr": _setattr,
     **dict.fromkeys(("vars", "globals", "locals"), _variables),
     "eval": lambda m, a: _variables(m, Arguments()),
+    "exec": lambda m, a: m.call(_variables(m, Arguments()), Arguments()),
     "importlib.import_module": _import_module,
     **dict.fromkeys(("dict", "collections.OrderedDict"), _dict),
     "collections.defaultdict": _defaultdict,

@@ -7,7 +7,19 @@ from collections.abc import Iterator
 
 from rlfix.analysis.interpreter.exposure import expose
 from rlfix.analysis.interpreter.machine import Arguments, Machine
-from rlfix.analysis.values import CALLED_UNNAMED, LOOKED_UP, Class, Instance, Node, Scope, Seq, Value, exactly
+from rlfix.analysis.values import (
+    CALLED_UNNAMED,
+    LOOKED_UP,
+    Bound,
+    Class,
+    Function,
+    Instance,
+    Node,
+    Scope,
+    Seq,
+    Value,
+    exactly,
+)
 
 # These only show or save what they are given.
 _LOGGING_PACKAGES = {"wandb", "mlflow", "comet_ml", "neptune", "tensorboard", "tensorboard_logger", "visdom", "loguru"}
@@ -32,7 +44,11 @@ def function(machine: Machine, name: str, arguments: Arguments) -> Node:
 def method(machine: Machine, receiver: Value, name: str, arguments: Arguments) -> Node:
     if name in _LOGGING_METHODS:
         return machine.opaque([receiver, *arguments.all], with_objects=False)
-    return call(machine, [receiver], arguments, changes=name != "__init__")
+    result = call(machine, [receiver], arguments, changes=name != "__init__")
+    if isinstance(receiver, Node):  # it may keep a callback, and call it from any other method
+        callbacks = (value for value in arguments.all if isinstance(value, Function | Bound))
+        receiver.objects = tuple(dict.fromkeys((*receiver.objects, *callbacks)))
+    return result
 
 
 def call(machine: Machine, callee: list[Value], arguments: Arguments, changes: bool = True) -> Node:
