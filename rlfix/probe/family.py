@@ -79,12 +79,17 @@ class Family:
         with contextlib.suppress(OSError):
             self.refresh()
         # Again and again, since a process can fork between being found and being killed.
-        while (members := self.members()) and time.monotonic() < start + _DYING_SECONDS:
+        while (members := self.members() or self._late_members()) and time.monotonic() < start + _DYING_SECONDS:
             for process in members:
                 with contextlib.suppress(psutil.Error):
                     if time.monotonic() > start + _CLEANING_SECONDS or not _is_cleaner(process.cmdline()):
                         process.kill()
             time.sleep(0.005)
+
+    def _late_members(self) -> list[psutil.Process]:
+        """One look misses a process that is born while its parent exits, or that is just starting another program."""
+        time.sleep(0.005)
+        return self.members()
 
     def _belongs(self, process: psutil.Process, known: Collection[int]) -> bool:
         if os.name == "posix" and os.getsid(process.pid) in known:
