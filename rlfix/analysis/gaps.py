@@ -96,6 +96,18 @@ class Uncleared(Claim):
         return gap.exposed is None or not kept.isdisjoint(upstream(gap.held, possible_inputs))
 
 
+class Unmuted(Claim):
+    """No unknown caller has switched gradients off. One that leads on to a backward call has not."""
+
+    otherwise = "switch gradients off"
+
+    def subjects_in(self, trace: Trace) -> set[Node]:
+        return set() if any(trace.every(Backward)) else super().subjects_in(trace)
+
+    def falls_to(self, gap: Gap, subjects: set[Node]) -> bool:
+        return gap.why == "caller"
+
+
 @dataclass(frozen=True)
 class Doubt:
     claim: Claim

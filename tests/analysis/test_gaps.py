@@ -149,7 +149,8 @@ def alarms(result):
 def test_a_term_of_a_loss_elsewhere_is_never_cut(how, named, is_large, tmp_path):
     program = {"pkg/__init__.py": "", "pkg/critic.py": PENALTY, "train.py": HEAD + IMPORTING[how] + PENALISED}
     result = repair(tmp_path, padded(program, "train.py") if is_large else program, named)
-    assert alarms(result)
+    is_looked_up = how in ("by getattr", "through a library", "by a computed name")  # by a caller that may use no_grad
+    assert alarms(result) or (is_looked_up and result.findings)
     assert not any(cut in draft.text for draft in result.drafts for cut in (".item()", ".detach()", "float("))
 
 
@@ -173,6 +174,13 @@ def test_a_call_that_is_not_spelled_out_may_do_its_job(helper, how, tmp_path):
     script = AGENT.format(NEEDING[helper]).replace("CALL", call).replace("for _", f"{before}\nfor _")
     result = repair(tmp_path, {"train.py": HEAD + HELPERS + script})
     assert (result.drafts, alarms(result)) == ([], [])
+
+
+def test_an_unknown_caller_may_have_switched_gradients_off(tmp_path):
+    agent = "class Agent(nn.Module):\n    def __init__(self):\n        self.net = nn.Linear(4, 2)\n"
+    agent += "    def act(self):\n        q = self.net(torch.ones(4))\n        best = q.numpy()\n"
+    assert alarms(repair(tmp_path, {"agent.py": HEAD + agent})) == []
+    assert alarms(repair(tmp_path, {"agent.py": HEAD + agent + "        q.sum().backward()\n"})) == ["RLF505"]
 
 
 def nested(depth, calls):

@@ -10,8 +10,8 @@ array that shares its memory. Otherwise it is moved at the operation that refuse
 buffer stays in host memory, and what is taken from it is moved.
 
 A network that is never moved gets `.to()` too, unless it is also run on CPU data. Advice where only some of its layers
-were left on the CPU, where the program asked for `.cpu()`, and where the refused operation writes to a tensor that
-cannot be moved.
+were left on the CPU, where the program sent the tensor to the CPU itself, and where the refused operation writes to a
+tensor that cannot be moved.
 
 Example:
       device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
@@ -27,9 +27,10 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from rlfix.analysis.calls import has_stars, holders, keyword
+from rlfix.analysis.calls import has_stars, holders, keyword, method_call
 from rlfix.analysis.facts import Facts
 from rlfix.analysis.library.operations import FACTORIES, RANDOM_FACTORIES
+from rlfix.analysis.library.placement import place_named
 from rlfix.analysis.module import AnySite, is_a
 from rlfix.analysis.scopes import variable
 from rlfix.analysis.values import Node, is_tensor
@@ -58,7 +59,7 @@ def find(facts: Facts) -> Iterator[Finding]:
     for case, site in caused_by(facts, "unmoved module"):
         yield _unmoved_module(facts, case, site)
     for case, site in caused_by(facts, "made on the CPU"):
-        if kept := next((node for node in case.history if node.op in ("parameter", "cpu")), None):
+        if kept := next((x for x in case.history if x.op == "parameter" or _is_sent_to_the_cpu(facts, x)), None):
             choices = _MOVE_THE_MODULE if kept.op == "parameter" else _MOVE_THE_TENSOR
             yield _finding(case, kept.site or case.meeting, None, choices)
         elif case.is_written:
@@ -67,6 +68,13 @@ def find(facts: Facts) -> Iterator[Finding]:
         else:
             fix = _at_origin(facts, case) or _at_use(facts, case)
             yield _finding(case, fix.site if fix else site, fix, _MOVE_THE_TENSOR)
+
+
+def _is_sent_to_the_cpu(facts: Facts, node: Node) -> bool:
+    """Then the program has two devices on purpose, and it may be the other operand that is on the wrong one."""
+    moves = (site for site in node.seen if is_a(site, ast.Call) and method_call(site, "to") and site.node.args)
+    targets = (value for move in moves for value in facts.source.values(move.at(move.node.args[0])))
+    return node.op == "cpu" or any(place_named(target) == "cpu" for target in targets)
 
 
 def _finding(case: Misplaced, site: AnySite, fix: Rewrite | None, choices: tuple[str | Reading, ...]) -> Finding:

@@ -26,7 +26,7 @@ from functools import partial, reduce
 from rlfix.analysis.calls import method_call
 from rlfix.analysis.cuts import starvations
 from rlfix.analysis.facts import Facts
-from rlfix.analysis.gaps import Unused
+from rlfix.analysis.gaps import Claim, Unmuted, Unused
 from rlfix.analysis.gradients import upstream
 from rlfix.analysis.history import Cut
 from rlfix.analysis.lost_terms import NUMPY_ERRORS, doubtful_terms, lost_terms
@@ -81,7 +81,10 @@ def _release(facts: Facts, call: Site[ast.Call], operand: AnySite) -> Iterator[F
         copied = Reading("If a copy will do, bring it to the CPU.", fix)
         yield advice(call, f"{message} {link}, and .cpu() would part them.", _KEEP_THE_LINK, copied)
     else:
-        yield Finding(call, message, Kind.SAFE, fix, assumes=[Unused(call)] if "detach" in steps else [])
+        assumes: list[Claim] = [Unused(call)] if "detach" in steps else []
+        if steps == ["detach"]:
+            assumes.append(Unmuted(call))
+        yield Finding(call, message, Kind.SAFE, fix, assumes=assumes)
 
 
 def _link(facts: Facts, call: AnySite, operand: AnySite) -> str:

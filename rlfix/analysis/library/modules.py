@@ -16,6 +16,7 @@ from rlfix.analysis.values import (
     Bound,
     Class,
     Const,
+    Either,
     Instance,
     Node,
     Seq,
@@ -47,7 +48,8 @@ def modules_in(module: Instance) -> list[Instance]:
 def _members(module: Instance) -> Iterator[Value]:
     """Its attributes, and its items if it is a holder. torch does not look into a plain list or dict."""
     for slot, value in module.slots.items():
-        yield from parts_of(value) if slot == ITEMS and isinstance(value, Seq | Table) else options(value)
+        for member in parts_of(value) if slot == ITEMS and isinstance(value, Seq | Table) else [value]:
+            yield from options(member)
 
 
 def parameters(module: Instance) -> Iterator[Node]:
@@ -56,7 +58,7 @@ def parameters(module: Instance) -> Iterator[Node]:
 
 def _own_parameters(module: Instance) -> Iterator[Node]:
     for slot, value in module.slots.items():
-        held = nodes_in(value, 1) if slot == ITEMS or isinstance(value, Node) else ()
+        held = nodes_in(value, 1) if slot == ITEMS or isinstance(value, Node | Either) else ()
         yield from (node for node in held if node.op == "parameter")
 
 
@@ -64,6 +66,7 @@ def _move(machine: Machine, module: Instance, name: str, arguments: Arguments) -
     for current in filter(_moves_its_own_way, modules_in(module)):
         forget_devices(machine, reach_of([current]).held)
     for current in modules_in(module):
+        forget_devices(machine, _may_be_moved(current))
         # A module that was constructed on this very path is moved whichever way the branches went.
         is_certain = not machine.guards or machine.on_gpu or current.guards == machine.guards
         if name != "cpu" and placement.destination(machine, name, arguments, "cpu") != "cpu":
@@ -71,6 +74,15 @@ def _move(machine: Machine, module: Instance, name: str, arguments: Arguments) -
         for node in (*_own_parameters(current), *_own_buffers(current)):
             target = placement.destination(machine, name, arguments, node.device)
             node.device = target if is_certain or node.device == target else None
+
+
+def _may_be_moved(module: Instance) -> Iterator[Node]:
+    """The tensors behind each attribute that may be a layer or a parameter, and is not known to be one."""
+    for member in (x for x in _members(module) if isinstance(x, Node)):
+        if member.kind == "unknown":
+            yield from reach_of(member.objects).held
+        if member.op == "either" and (weights := [x for x in member.inputs if x.op == "parameter"]):
+            yield from (member, *weights)
 
 
 def _moves_its_own_way(module: Instance) -> bool:

@@ -47,7 +47,29 @@ def unmoved(move):
 
 APPLY = "    def _apply(self, fn):\n        self.scale = fn(self.scale)\n        return super()._apply(fn)\n"
 THROUGH_THE_LIST = "for layer in self.layers:\n    x = layer(x).tanh()\nreturn x"
+OWN_LAYER = """\
+class Own(nn.Module):
+    def __init__(self, *sizes):
+        super().__init__()
+        self.weight = nn.Parameter(torch.ones(sizes))
+    def forward(self, x):
+        return x @ self.weight
+kind = nn.Linear if np.random.rand() < 2 else Own
+"""
 SOUND = {
+    "layers of a class that a setting chooses": OWN_LAYER
+    + module("self.body = nn.Sequential(kind(4, 4), nn.Tanh(), kind(4, 4))", "return self.body(x)"),
+    "one of many layers": module(
+        "self.fc = [nn.Linear(4, 4), nn.Linear(4, 4), nn.Linear(4, 4), nn.Linear(4, 4), nn.Linear(4, 4)][hash(1)]",
+        "return x @ self.fc.weight",
+    ),
+    "one of two parameters": module(
+        "self.w = nn.Parameter(torch.ones(4)) if np.random.rand() < 2 else nn.Parameter(torch.zeros(4))",
+        "return x * self.w",
+    ),
+    "a parameter or None": module(
+        "self.w = nn.Parameter(torch.ones(4)) if np.random.rand() < 2 else None", "return x * self.w"
+    ),
     "layers added by computed names": module(
         "self.layers = []\nfor n in range(3):\n    self.layers.append(nn.Linear(4, 4))\n"
         "    self.add_module(f'layer{n}', self.layers[-1])",
@@ -148,6 +170,9 @@ REPAIRED = {
 }
 MOVED_PARAMETER = "self.fc = nn.Linear(4, 4)\nself.w = nn.Parameter(torch.ones(4)).to(device)"
 ADVISED = {
+    "a tensor that the program sends to the CPU": loss(
+        "host = torch.device('cpu')\nw = torch.ones(4).to(host)", "return (net(x) * w).mean()"
+    ),
     "a moved parameter that is replaced": module(
         MOVED_PARAMETER, "self.w = self.w.detach() * 0.9\nreturn self.fc(x) * self.w"
     ),
