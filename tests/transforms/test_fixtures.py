@@ -43,6 +43,7 @@ NEED_A_RUN = {
     "scalar/log-probability-of-every-action",
     "scalar/lstm-scores-column-against-flat-grades",
     "scalar/mean-binds-to-the-importance-weights",
+    "scalar/one-loss-for-each-hypothesis",
     "scalar/ones-for-losses-of-two-shapes",
     "scalar/regression-head-squeezes-only-its-scores",
     "scalar/replicas-gather-one-loss-each",

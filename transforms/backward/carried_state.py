@@ -29,7 +29,7 @@ from collections.abc import Iterator
 from rlfix.analysis.diagnoses import Diagnosis
 from rlfix.analysis.facts import Facts
 from rlfix.analysis.gradients import upstream
-from rlfix.analysis.scopes import function_name, unused_name, variable
+from rlfix.analysis.scopes import function_name, reads, unused_name, variable, writes
 from rlfix.analysis.values import NONE, Node, Seq, Value
 from rlfix.analysis.wording import line_of, quoted
 from rlfix.repair.readings import as_advice
@@ -64,6 +64,10 @@ def find(facts: Facts) -> Iterator[Finding]:
             why = f"The parameters that {line_of(maker.site, site)} uses learn only through it."
             choice = "Detach what they work on, and apply them after the step."
             yield as_advice(finding, "Detach it all, so that they stop learning.", choice, because=why)
+        elif _has_a_learned_start(diagnosis) and not any(map(_is_ever_restarted, found)):
+            why = "It starts from a trained parameter, which would then learn from the first update alone."
+            choice = "Start it from that parameter again for each update."
+            yield as_advice(finding, "Detach it, so that its start stops learning.", choice, because=why)
         elif all(_is_a_plain_sum(diagnosis, node) for node in diagnosis.nodes):
             resets = [change for state in found if (change := reset(facts, state))]
             afresh = [Reading("It is to start afresh for each update.", resets)] if len(resets) == len(found) else []
@@ -84,6 +88,18 @@ def _starved_by_a_detach(diagnosis: Diagnosis) -> Node | None:
     lost = stale.purpose.difference(graph.reached(lambda node: node in diagnosis.nodes))
     prepared = (node for node in upstream(diagnosis.nodes, graph.inputs) if node not in stale.shared)
     return next((node for node in prepared if not lost.isdisjoint(node.inputs)), None)
+
+
+def _has_a_learned_start(diagnosis: Diagnosis) -> bool:
+    stale = diagnosis.stale
+    return bool(stale.purpose.difference(stale.graph.reached(lambda node: node in diagnosis.nodes)))
+
+
+def _is_ever_restarted(state: Carrier) -> bool:
+    """Whether code that may run again gives it a value that is not made from its old one."""
+    names = {state.name, variable(state.read.node)}
+    fresh = (x for x in state.read.module.every(ast.Assign) if names & writes(x) and not names & reads(x))
+    return any(x.loops() or (x.scope is not state.update.scope and function_name(x) != "__init__") for x in fresh)
 
 
 def _is_a_plain_sum(diagnosis: Diagnosis, node: Node) -> bool:

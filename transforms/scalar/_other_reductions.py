@@ -21,6 +21,8 @@ from rlfix.repair import syntax
 from rlfix.repair.rule import Reading, Rewrite
 from rlfix.repair.syntax import cst
 
+from . import _axes
+
 _ARITHMETIC = ("mul", "div", "add", "sub", "neg", "add_", "sub_", "mul_", "div_")
 _COUNTS = ("len", "size", "numel", "nelement", "sum", "count_nonzero")
 _SCALES = ("std", "var", "mean", "max", "amax", "norm", "exp")
@@ -40,7 +42,7 @@ def parts(loss: Node) -> list[Node]:
 
 def sign_against_a_mean(facts: Facts, loss: Node, held: AnySite) -> Sign | None:
     """`held` is the expression that gives the loss to backward."""
-    checks = (_early_reductions, _counts, _weightings, _summed_terms, _axes_of_outputs)
+    checks = (_early_reductions, _counts, _weightings, _summed_terms, _axes_of_outputs, _axes_without_samples)
     return next((sign for check in checks for sign in check(facts, loss, held)), None)
 
 
@@ -171,6 +173,26 @@ def _axes_of_outputs(facts: Facts, loss: Node, held: AnySite) -> Iterator[Sign]:
             why = f"It has an element for each output of {quoted(node.path[-1])}, not only for each sample."
             summed = Reading("The outputs are to be summed.", [Rewrite(held, _summed_then_averaged)], ["loss values"])
             yield Sign(held, why, (*_picks(facts, node, sources), summed, mean(held)))
+
+
+def _axes_without_samples(facts: Facts, loss: Node, held: AnySite) -> Iterator[Sign]:
+    """The mean is torch's custom for samples, and for nothing else."""
+    for node, axis in _axes.makers(loss):
+        if node.site and _axes.are_outputs(node, axis):
+            why = f"Its elements are outputs of {quoted(node.path[-1])}, not samples."
+            yield Sign(
+                held, why, (mean(held), total(held), "Or reduce the outputs in another way, as with min or max.")
+            )
+        elif node.site and _axes.are_whole_losses(node) and _has_another_term(loss):
+            why = (
+                f"Each item of {quoted(node.site)} is a whole loss, so their sum and their mean weigh them differently."
+            )
+            yield Sign(node.site, why, (total(node.site), mean(node.site)))
+
+
+def _has_another_term(loss: Node) -> bool:
+    sums = (part for part in parts(loss) if part.op in ("add", "sub", "add_", "sub_") and part.shape != ())
+    return any(term.shape == () for part in sums for term in gradient_inputs(part))
 
 
 def _keeps_axes(node: Node) -> bool:

@@ -5,10 +5,10 @@ errors stay available for priorities and weights; or where the loss is defined, 
 `.item()`. Where the call is made for the slope at an input, as in a gradient penalty or before `x.grad` is read, the
 sum is taken: it gives each sample its own.
 
-Only advice, with each patch, where the program shows that something else may be missing: the loss is already divided
-by a count, or is masked, or its weights sum to one; another term is a sum; a `.mean()` binds to the last factor only;
-or an axis runs over actions or classes. Only advice where the loss is empty, or a scalar at other times. Left to RLF202
-and RLF203 where a broadcast or an early reduction gave it its shape.
+Only advice, with each patch, where the program shows that something else may be missing: the loss is already divided by
+a count, or is masked, or its weights sum to one; another term is a sum; a `.mean()` binds to the last factor only; or
+an axis runs over a network's outputs, or over whole losses beside another term. Only advice where the loss is empty, or
+a scalar at other times. Left to RLF202 and RLF203 where a broadcast or an early reduction gave it its shape.
 
 Example:
       loss = (net(states).squeeze(1) - returns) ** 2
