@@ -26,15 +26,15 @@ from fnmatch import fnmatchcase
 from itertools import pairwise
 from pathlib import Path
 
+from rlfix.analysis.code.project import Project
 from rlfix.analysis.facts import Facts
-from rlfix.analysis.project import Project
 from rlfix.probe.runner import Plan, Runner, RunOptions, WarmInterpreter
 from rlfix.repair.engine import Engine, Request
 from rlfix.repair.evidence.comparison import difference
 from rlfix.repair.evidence.observation import Observation, observe
-from rlfix.repair.registry import select
-from rlfix.repair.result import Proposal, Result
-from rlfix.repair.settings import Settings
+from rlfix.repair.rules.registry import select
+from rlfix.repair.rules.result import Proposal, Result
+from rlfix.repair.rules.settings import Settings
 
 if sys.version_info >= (3, 11):
     import tomllib

@@ -19,8 +19,8 @@ from typing import Literal, TypeVar
 from rlfix.configuration import load, version_from
 from rlfix.repair.engine import Engine, Request
 from rlfix.report.records import Edit, Finding, Problem, Reading, Report, Verdict, report
-from rlfix.sources.encoding import Undecodable, decode_source
-from rlfix.sources.file import is_notebook, real_path
+from rlfix.sources.text.encoding import Undecodable, decode_source
+from rlfix.sources.text.file import is_notebook, real_path
 
 __all__ = [
     "Edit",

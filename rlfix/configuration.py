@@ -18,8 +18,8 @@ from typing import TYPE_CHECKING, Any
 
 from rlfix.report.safe import shown
 from rlfix.sources.discover import project_root
-from rlfix.sources.file import SourceError, read_bytes
 from rlfix.sources.ignoring import Patterns
+from rlfix.sources.text.file import SourceError, read_bytes
 
 if TYPE_CHECKING:
     from rlfix.probe.options import RunOptions
@@ -60,9 +60,9 @@ class Configuration:
         jobs: int = 1,
     ) -> Request:
         """A request that runs nothing. The arguments win over the file."""
-        from rlfix.repair import registry
         from rlfix.repair.engine import Request
-        from rlfix.repair.settings import Settings
+        from rlfix.repair.rules import registry
+        from rlfix.repair.rules.settings import Settings
 
         # `--select legacy` leaves an ignored rule ignored; naming the rule itself brings it back.
         outright = {word.strip().lower() for words in select for word in words.split(",")}
@@ -169,7 +169,7 @@ def _strings(value: object) -> tuple[str, ...]:
 
 
 def _rules(value: object) -> tuple[str, ...]:
-    from rlfix.repair import registry
+    from rlfix.repair.rules import registry
 
     return tuple(sorted(rule.code for rule in registry.named(_strings(value))))
 

@@ -7,14 +7,15 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
 from typing import Any, TypeVar, cast
 
-from rlfix.analysis.following import follow
-from rlfix.analysis.gradients import Training
-from rlfix.analysis.module import AnySite, Module, N, Site, is_a
-from rlfix.analysis.naming import imported_name, possible_references
-from rlfix.analysis.project import Project
-from rlfix.analysis.survey import Survey
-from rlfix.analysis.trace import Backward, Failure, Trace
-from rlfix.analysis.values import NONE, External, Node, Value, is_tensor, options
+from rlfix.analysis.autograd.graph import Training
+from rlfix.analysis.code.aliases import possible_references
+from rlfix.analysis.code.module import AnySite, Module, N, Site, is_a
+from rlfix.analysis.code.project import Project
+from rlfix.analysis.interpreter.imported_names import imported_name
+from rlfix.analysis.interpreter.starts import follow
+from rlfix.analysis.interpreter.survey import Survey
+from rlfix.analysis.model.trace import Backward, Failure, Trace
+from rlfix.analysis.model.values import NONE, External, Node, Value, is_tensor, options
 
 T = TypeVar("T")
 
@@ -32,7 +33,13 @@ class Facts:
 
     @property
     def source(self) -> Facts:
+        """What the source shows. It knows less of each value than a run, and covers every branch and caller."""
         return self
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether each value and event is one that the program really had, so that no more evidence can come."""
+        return self.from_run
 
     @cached_property
     def traces(self) -> list[Trace]:
@@ -70,6 +77,22 @@ class Facts:
     def raised_at(self, site: AnySite | None, *errors: str) -> bool:
         """Whether it was raised at `site`, or in what is called there."""
         return bool(site and self.failure and self.raised(*errors) and self.failure.is_at(site))
+
+    def may_raise(self, site: AnySite, *errors: str) -> bool:
+        """Whether it is not ruled out that this very expression raises one of these errors."""
+        return True
+
+    def may_raise_within(self, site: AnySite, *errors: str) -> bool:
+        """The same for the expression or statement together with its parts and what it calls."""
+        return True
+
+    def has_succeeded(self, site: AnySite) -> bool:
+        """Whether the expression is proven to give a value, and not to raise."""
+        return False
+
+    def is_under_no_grad(self, site: AnySite) -> bool:
+        """Whether gradients were off each time that the expression was evaluated."""
+        return all(isinstance(value, Node) and value.muted for value in self.values(site))
 
     def pasted_at(self, site: AnySite | None, *errors: str) -> bool:
         return not self.from_run and self.raised_at(site, *errors)
@@ -149,8 +172,21 @@ class RunFacts(Facts):
 
     def __init__(self, source: Facts, traces: list[Trace], failure: Failure | None) -> None:
         super().__init__(source.project, source.modules, failure)
-        self._source, self.traces = source, traces
+        self._source, self.traces, self.run = source, traces, self
 
     @property
     def source(self) -> Facts:
         return self._source
+
+    def may_raise(self, site: AnySite, *errors: str) -> bool:
+        return self.raised(*errors) is site
+
+    def may_raise_within(self, site: AnySite, *errors: str) -> bool:
+        raised = self.raised(*errors)
+        return raised is not None and (site.contains(raised) or self.raised_at(site, *errors))
+
+    def has_succeeded(self, site: AnySite) -> bool:
+        return bool(self.values(site))
+
+    def is_under_no_grad(self, site: AnySite) -> bool:
+        return not self.raised_at(site, "") and super().is_under_no_grad(site)

@@ -118,7 +118,7 @@ def explain(words: tuple[str, ...], markdown: bool) -> None:
       python train.py 2>&1 | rlfix explain -
     """
     from rlfix.cli import explaining
-    from rlfix.repair.registry import all_rules
+    from rlfix.repair.rules.registry import all_rules
     from rlfix.report.rules import reference
 
     if markdown and words:

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 
 from rlfix.cli.pasting import pasted_text
 from rlfix.cli.streams import Refusal, out
-from rlfix.repair import registry
-from rlfix.repair.rule import Rule
+from rlfix.repair.rules import registry
+from rlfix.repair.rules.rule import Rule
 from rlfix.report import rules
 
 

@@ -6,8 +6,8 @@ import sys
 
 from rlfix.cli.progress import StatusLine
 from rlfix.cli.streams import err
-from rlfix.repair.result import Proposal
-from rlfix.repair.rule import Kind
+from rlfix.repair.rules.result import Proposal
+from rlfix.repair.rules.rule import Kind
 from rlfix.report import findings, rules
 
 KEYS = {

@@ -16,11 +16,11 @@ from rlfix.cli.progress import StatusLine
 from rlfix.cli.streams import Refusal, err, out
 from rlfix.configuration import Configuration, ConfigurationError, load
 from rlfix.repair.engine import Engine, Request
-from rlfix.repair.registry import UnknownRule
-from rlfix.repair.result import Blocker, Result
-from rlfix.repair.tracebacks import UnreadableTraceback
+from rlfix.repair.evidence.tracebacks import UnreadableTraceback
+from rlfix.repair.rules.registry import UnknownRule
+from rlfix.repair.rules.result import Blocker, Result
 from rlfix.report.text import Job
-from rlfix.sources.file import real_path
+from rlfix.sources.text.file import real_path
 
 STDIN = Path("-")
 

@@ -21,7 +21,7 @@ def _version(context: click.Context, option: click.Parameter, text: str | None) 
 
 
 def complete_rules(context: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
-    from rlfix.repair.registry import all_rules
+    from rlfix.repair.rules.registry import all_rules
 
     earlier, comma, start = typed.rpartition(",")
     words = {"faults", "modernise", *(word for rule in all_rules() for word in (rule.code, rule.name, rule.family))}

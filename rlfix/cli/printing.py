@@ -6,16 +6,16 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from rlfix.analysis.project import Project
+from rlfix.analysis.code.project import Project
 from rlfix.cli.streams import Stream, err, out
-from rlfix.repair.result import Blocker, Result
+from rlfix.repair.rules.result import Blocker, Result
 from rlfix.report import text
 from rlfix.report.findings import blocker_lines, error_line
 from rlfix.report.safe import as_json, inert
-from rlfix.sources.file import LINE_END, real_path
+from rlfix.sources.text.file import LINE_END, real_path
 
 if TYPE_CHECKING:
-    from rlfix.sources.patch import FilePatch
+    from rlfix.sources.saving.patch import FilePatch
 
 
 def print_blockers(blockers: Sequence[Blocker]) -> None:
@@ -66,6 +66,6 @@ def _for_programs(result: Result, project: Project, form: str) -> Iterable[str]:
 def _patches(result: Result) -> list[FilePatch]:
     if not result.drafts:
         return []
-    from rlfix.sources.patch import file_patch
+    from rlfix.sources.saving.patch import file_patch
 
     return [file_patch(draft, real_path(Path.cwd())) for draft in result.drafts]

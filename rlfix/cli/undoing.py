@@ -9,7 +9,7 @@ from rlfix.cli.streams import err, out
 from rlfix.report.findings import count, error_line
 from rlfix.report.safe import inert, shown
 from rlfix.sources.discover import project_root
-from rlfix.sources.undo import undo
+from rlfix.sources.saving.undo import undo
 
 
 def take_back() -> None:

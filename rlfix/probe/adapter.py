@@ -2,12 +2,13 @@
 
 from pathlib import Path
 
+from rlfix.probe.inside.protocol import OLD_GYM_ADAPTER
 from rlfix.probe.results import RawRun
 
 
 def source() -> str:
     """The text that a user saves as `gym.py`."""
-    return (Path(__file__).parent / "inside" / "old_gym.py").read_text(encoding="utf-8")
+    return Path(OLD_GYM_ADAPTER).read_text(encoding="utf-8")
 
 
 def died_of_old_gym(raw: RawRun) -> bool:

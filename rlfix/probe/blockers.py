@@ -11,7 +11,7 @@ from pathlib import Path
 
 from rlfix.probe import python2
 from rlfix.probe.commands import find_interpreter, parse_command
-from rlfix.probe.inside.gym_symptoms import NEW_INTERFACE
+from rlfix.probe.inside.protocol import NEW_INTERFACE
 from rlfix.probe.needs import FileNeeds, Need
 from rlfix.probe.options import RunOptions
 

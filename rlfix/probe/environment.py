@@ -7,7 +7,7 @@ import sys
 from collections.abc import Mapping
 from pathlib import Path
 
-from rlfix.probe.inside.layout import FOLDER_VARIABLE, PACKAGE_FOLDER, PACKAGE_VARIABLE, RunFolder
+from rlfix.probe.inside.protocol import FOLDER_VARIABLE, PACKAGE_FOLDER, PACKAGE_VARIABLE, RunFolder
 
 STARTUP_SCRIPT = Path(PACKAGE_FOLDER, "startup.py")
 

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable
 
 import psutil
 
-from rlfix.probe.inside.layout import FAILED, FINISHED, FLUSHED, FOLDER_VARIABLE, IMPORTED_TORCH, RunFolder
+from rlfix.probe.inside.protocol import FAILED, FINISHED, FLUSHED, FOLDER_VARIABLE, IMPORTED_TORCH, RunFolder
 
 # They free the others' shared memory and semaphores, and then leave by themselves.
 _CLEANERS = ("multiprocessing.resource_tracker", "torch_shm_manager")

@@ -3,12 +3,11 @@
 import json
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple, cast
 
-from rlfix.probe.inside.layout import RunFolder
+from rlfix.probe.inside.protocol import CrashRecord, Record, RunFolder
 from rlfix.probe.options import ProbeError
 
-Record = dict[str, Any]
 Ending = Literal["finished", "exited", "crashed", "timeout"]
 Device = Literal["cuda", "simulated", "cpu"]
 
@@ -55,30 +54,32 @@ def read_run(
 ) -> RawRun:
     processes = [_read_records(path) for path in sorted(Path(folder.records).iterdir())]
 
-    def records(kind: str) -> list[Record]:
-        return [record for process in processes for record in process if record.get("kind") == f"probe.{kind}"]
-
-    if errors := records("error"):
-        raise ProbeError(errors[0]["cause"])
-    crash = _decisive_crash(records("crash"), ending, exit_status, has_trained=bool(records("enough")))
+    records = [record for process in processes for record in process]
+    if causes := [x["cause"] for x in records if x["kind"] == "probe.error"]:
+        raise ProbeError(causes[0])
+    kinds = {record["kind"] for record in records}
+    crashes = [x for x in records if x["kind"] == "probe.crash"]
+    crash = _decisive_crash(crashes, ending, exit_status, has_trained="probe.enough" in kinds)
     if crash is not None and (crash["type"], crash["message"]) == ("ModuleNotFoundError", "No module named 'torch'"):
-        raise missing_torch(next(process for process in processes if crash in process)[0]["python"])
+        raise missing_torch(
+            next(x["python"] for own in processes if crash in own for x in own if x["kind"] == "probe.start")
+        )
     # A program that never imported torch ran on nothing, so it is said to have had what was asked for.
-    unused: Record = {"device": "simulated" if asked_device == "auto" else asked_device, "name": ""}
-    device = next(iter(records("device")), unused)
+    unused = cast(Device, "simulated" if asked_device == "auto" else asked_device)
+    device, name = next(((x["device"], x["name"]) for x in records if x["kind"] == "probe.device"), (unused, ""))
     return RawRun(
         processes=processes,
         ending=ending if crash is None else "crashed",
         exit_status=exit_status,
         output=output,
-        device=device["device"],
-        device_name=device["name"] or _DEVICE_NAMES[device["device"]],
-        peak_memory=max((record["bytes"] for record in records("memory")), default=None),
-        loaded=frozenset(Path(record["path"]) for record in records("loaded")),
+        device=device,
+        device_name=name or _DEVICE_NAMES[device],
+        peak_memory=max((x["bytes"] for x in records if x["kind"] == "probe.memory"), default=None),
+        loaded=frozenset(Path(x["path"]) for x in records if x["kind"] == "probe.loaded"),
         crash=None if crash is None else _read_crash(crash),
         seconds=seconds,
-        used_old_gym=bool(records("old_gym")),
-        replaced_environments={record["old"]: record["new"] for record in records("replaced_environment")},
+        used_old_gym="probe.old_gym" in kinds,
+        replaced_environments={x["old"]: x["new"] for x in records if x["kind"] == "probe.replaced_environment"},
     )
 
 
@@ -91,7 +92,9 @@ def _read_records(path: Path) -> list[Record]:
     return [json.loads(line) for line in path.read_bytes().split(b"\n")[:-1]]
 
 
-def _decisive_crash(crashes: list[Record], ending: Ending, exit_status: int | None, has_trained: bool) -> Record | None:
+def _decisive_crash(
+    crashes: list[CrashRecord], ending: Ending, exit_status: int | None, has_trained: bool
+) -> CrashRecord | None:
     """The first crash that counts. A pool task's does unless the program trained on, a side tool's rarely."""
     candidates = [
         crash for crash in crashes if crash["fatal"] or (crash["task"] and not has_trained and ending != "finished")
@@ -101,10 +104,12 @@ def _decisive_crash(crashes: list[Record], ending: Ending, exit_status: int | No
     if fatal := [crash for crash in candidates if crash["fatal"]]:
         # A task's exception that the parent raised again is told best by the worker; others may have been handled.
         first = min(fatal, key=lambda crash: crash["time"])
-        candidates = [crash for crash in candidates if all(crash[key] == first[key] for key in ("type", "message"))]
+        candidates = [
+            crash for crash in candidates if (crash["type"], crash["message"]) == (first["type"], first["message"])
+        ]
     return min(candidates, key=lambda crash: crash["time"], default=None)
 
 
-def _read_crash(record: Record) -> Crash:
+def _read_crash(record: CrashRecord) -> Crash:
     frames = tuple(Frame(Path(path), *position) for path, *position in record["frames"])
     return Crash(record["type"], record["message"], record["traceback"], frames, record["expected_old_gym"])

@@ -14,7 +14,7 @@ from pathlib import Path
 from rlfix.probe.commands import find_interpreter, parse_command
 from rlfix.probe.environment import base_environment, run_environment, write_startup_files
 from rlfix.probe.family import Family
-from rlfix.probe.inside.layout import RunFolder, Settings
+from rlfix.probe.inside.protocol import RunFolder, Settings
 from rlfix.probe.options import DEVICES, Plan, ProbeError, RunOptions
 from rlfix.probe.output import OutputTail
 from rlfix.probe.results import Ending, RawRun, read_run

@@ -7,17 +7,18 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from rlfix.analysis.project import Project
-from rlfix.repair import static
-from rlfix.repair.analysing import Analyser, Progress
-from rlfix.repair.choices import Accept
-from rlfix.repair.result import Blocker, Result, Status
-from rlfix.repair.settings import Settings
-from rlfix.repair.tracebacks import Pasted, read_traceback
+from rlfix.analysis.code.project import Project
+from rlfix.repair.evidence.tracebacks import Pasted, read_traceback
+from rlfix.repair.loop import from_source
+from rlfix.repair.loop.choices import Accept
+from rlfix.repair.loop.workers import Analyser, Progress
+from rlfix.repair.rules.result import Blocker, Result, Status
+from rlfix.repair.rules.settings import Settings
 from rlfix.sources.discover import discover, project_root
-from rlfix.sources.draft import Draft
-from rlfix.sources.file import SourceError, decode
 from rlfix.sources.ignoring import Patterns
+from rlfix.sources.load import decode
+from rlfix.sources.text.draft import Draft
+from rlfix.sources.text.file import SourceError
 
 if TYPE_CHECKING:
     from rlfix.probe.runner import RunOptions, WarmInterpreter
@@ -56,18 +57,18 @@ class Engine:
             self.pasted = read_traceback(request.traceback, self.files)
 
     def check(self, with_edits: bool = False) -> Result:
-        return self._finished(static.check(self.project, self._analyser(), with_edits))
+        return self._finished(from_source.check(self.project, self._analyser(), with_edits))
 
     def repair(self) -> Result:
         if self.request.run is None or self.errors:
-            return self._finished(static.repair(self.project, self._analyser(), self.request.accept))
+            return self._finished(from_source.repair(self.project, self._analyser(), self.request.accept))
         return self._run(repairs=True)
 
     def verify(self) -> Result:
         return Result(errors=self.errors) if self.errors else self._run(repairs=False)
 
     def write(self, result: Result) -> None:
-        from rlfix.sources.write import write_all
+        from rlfix.sources.saving.write import write_all
 
         together = {frozenset(edit.path for edit in fix.edits) for fix in result.fixed}
         errors = write_all(result.drafts, self.root, together) if result.drafts else []
@@ -113,9 +114,9 @@ class Engine:
         assert request.run is not None
         with Runner(request.run, request.on_run, request.warm) as runner:
             # While torch is being imported.
-            from rlfix.repair.blocking import find_blockers
-            from rlfix.repair.confirming import repair, verify
-            from rlfix.repair.trials import Trials
+            from rlfix.repair.loop.blockers import find_blockers
+            from rlfix.repair.loop.trials import Trials
+            from rlfix.repair.loop.with_run import repair, verify
 
             blockers = find_blockers(self.project, request.run, self.files)
             if blockers and request.on_blockers:

@@ -8,12 +8,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from rlfix.repair.result import Proposal, Result, RunReport, RunSummary
+from rlfix.repair.rules.result import Proposal, Result, RunReport, RunSummary
 from rlfix.report.safe import shown
-from rlfix.sources.file import Position
+from rlfix.sources.text.file import Position
 
 if TYPE_CHECKING:
-    from rlfix.sources.patch import FilePatch
+    from rlfix.sources.saving.patch import FilePatch
 
 VERSION = 1
 Document = dict[str, Any]

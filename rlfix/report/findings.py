@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from rlfix.repair.result import Blocker, Proposal, Status
-from rlfix.repair.rule import Kind
+from rlfix.repair.rules.result import Blocker, Proposal, Status
+from rlfix.repair.rules.rule import Kind
 from rlfix.report.look import Look, Span
 from rlfix.report.safe import place, shown
-from rlfix.sources.file import SourceError
+from rlfix.sources.text.file import SourceError
 
 _EVIDENCE = {"source": "the source", "run": "a run", "traceback": "the pasted traceback"}
 

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from rlfix.repair.result import Outcome, Result, Status
+from rlfix.repair.rules.result import Outcome, Result, Status
 from rlfix.report import text
 from rlfix.report.findings import level, sentences
 from rlfix.report.regions import Regions
 from rlfix.report.safe import inert, place, shown
-from rlfix.sources.file import Position
+from rlfix.sources.text.file import Position
 
 
 def commands(result: Result, regions: Regions) -> Iterator[str]:

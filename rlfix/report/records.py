@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from rlfix.repair.result import Proposal, Result, RunReport
-from rlfix.sources.draft import Draft
-from rlfix.sources.file import real_path
-from rlfix.sources.patch import file_patch
+from rlfix.repair.rules.result import Proposal, Result, RunReport
+from rlfix.sources.saving.patch import file_patch
+from rlfix.sources.text.draft import Draft
+from rlfix.sources.text.file import real_path
 
 
 @dataclass(frozen=True)

@@ -9,13 +9,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from rlfix.analysis.project import Project
-from rlfix.repair.imports import with_imports
-from rlfix.repair.result import Proposal, Result, Status
-from rlfix.repair.rule import Kind
-from rlfix.sources.draft import Draft, Edit
-from rlfix.sources.file import Position, SourceError, SourceFile, line_starts
-from rlfix.sources.notebook import Notebook
+from rlfix.analysis.code.project import Project
+from rlfix.repair.edits.imports import with_imports
+from rlfix.repair.rules.result import Proposal, Result, Status
+from rlfix.repair.rules.rule import Kind
+from rlfix.sources.notebook.cells import Notebook
+from rlfix.sources.text.draft import Draft, Edit
+from rlfix.sources.text.file import Position, SourceError, SourceFile, line_starts
 
 _JSON_STRING = re.compile(r'"(?:[^"\\]|\\.)*"')
 Point = tuple[int, int]  # a line and a column, from 1

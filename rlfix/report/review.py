@@ -6,12 +6,12 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from pathlib import Path
 
-from rlfix.repair.result import Proposal, Result
+from rlfix.repair.rules.result import Proposal, Result
 from rlfix.report.findings import evidence
 from rlfix.report.look import Look
 from rlfix.report.safe import shown
-from rlfix.sources.file import Position
-from rlfix.sources.patch import FilePatch
+from rlfix.sources.saving.patch import FilePatch
+from rlfix.sources.text.file import Position
 
 Touch = tuple[Position, Proposal]
 

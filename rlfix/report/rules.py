@@ -6,8 +6,8 @@ import textwrap
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
-from rlfix.repair.examples import PRELUDE, explanation
-from rlfix.repair.rule import Rule
+from rlfix.repair.rules.examples import PRELUDE, explanation
+from rlfix.repair.rules.rule import Rule
 from rlfix.report.look import Look
 
 PAGE_WIDTH = 120

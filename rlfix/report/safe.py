@@ -6,7 +6,7 @@ import os
 import re
 from pathlib import Path
 
-from rlfix.sources.file import Position
+from rlfix.sources.text.file import Position
 
 # Control characters, line separators, the marks that reorder text, and the bytes of a name that is not UTF-8.
 _ACTIVE = re.compile("[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")

@@ -10,15 +10,15 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from rlfix.repair.examples import explanation
-from rlfix.repair.registry import all_rules
-from rlfix.repair.result import Outcome, Proposal, Result, Status
-from rlfix.repair.rule import Rule
+from rlfix.repair.rules.examples import explanation
+from rlfix.repair.rules.registry import all_rules
+from rlfix.repair.rules.result import Outcome, Proposal, Result, Status
+from rlfix.repair.rules.rule import Rule
 from rlfix.report import text
 from rlfix.report.findings import level, sentences
 from rlfix.report.regions import Regions, Replacement
 from rlfix.report.safe import inert, shown
-from rlfix.sources.file import Position
+from rlfix.sources.text.file import Position
 
 SCHEMA = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"
 Document = dict[str, Any]

@@ -7,14 +7,14 @@ from collections.abc import Iterator, Sequence
 from textwrap import shorten
 from typing import TYPE_CHECKING, Literal
 
-from rlfix.repair.result import Outcome, Proposal, Result, RunReport, RunSummary, Status
-from rlfix.repair.rule import Kind
+from rlfix.repair.rules.result import Outcome, Proposal, Result, RunReport, RunSummary, Status
+from rlfix.repair.rules.rule import Kind
 from rlfix.report.findings import count, in_brief, in_full
 from rlfix.report.look import Look, Span
 from rlfix.report.safe import place
 
 if TYPE_CHECKING:
-    from rlfix.sources.patch import FilePatch
+    from rlfix.sources.saving.patch import FilePatch
 
 Job = Literal["check", "verify", "apply", "dry-run"]
 OUTPUT_LINES = 12

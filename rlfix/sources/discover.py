@@ -7,8 +7,8 @@ import stat
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from rlfix.sources.file import NOT_REGULAR, SourceError, is_notebook, real_path
 from rlfix.sources.ignoring import Patterns, ignores_above, ignores_in, is_ignored
+from rlfix.sources.text.file import NOT_REGULAR, SourceError, is_notebook, real_path
 
 PROJECT_MARKERS = (".git", "pyproject.toml", "setup.py", "setup.cfg")
 NEVER_SOURCE = {"__pycache__", "site-packages", "dist-packages", "node_modules"}
@@ -90,7 +90,7 @@ def _walk(top: Path, excluded: Patterns | None, errors: list[SourceError]) -> It
 def _is_python(path: Path) -> bool:
     if not is_notebook(path):
         return True
-    from rlfix.sources.notebook_json import has_foreign_kernel
+    from rlfix.sources.notebook.document import has_foreign_kernel
 
     return not has_foreign_kernel(path)
 

@@ -3,8 +3,8 @@ from pathlib import Path
 import pytest
 from support.command_line import rlfix
 
-from rlfix.repair.examples import explanation
-from rlfix.repair.registry import all_rules, rule_by_code
+from rlfix.repair.rules.examples import explanation
+from rlfix.repair.rules.registry import all_rules, rule_by_code
 
 
 def test_every_rule_is_listed_and_explained():

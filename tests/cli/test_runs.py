@@ -12,9 +12,9 @@ import jsonschema
 from support.command_line import rlfix, write
 from support.programs import FAULTY, LEGACY, MODERN, REPAIRED, notebook
 
-from rlfix.analysis.project import Project
+from rlfix.analysis.code.project import Project
 from rlfix.probe.options import RunOptions
-from rlfix.repair.blocking import find_blockers
+from rlfix.repair.loop.blockers import find_blockers
 
 SCHEMA = json.loads((Path(__file__).parents[2] / "docs" / "report.schema.json").read_text())
 

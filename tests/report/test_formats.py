@@ -8,12 +8,12 @@ import pytest
 from support.command_line import rlfix, write
 from support.programs import FAULTY, LEGACY, REPAIRED, UNPROVEN, notebook
 
-from rlfix.analysis.project import Project
-from rlfix.repair.result import Blocker, Result
+from rlfix.analysis.code.project import Project
+from rlfix.repair.rules.result import Blocker, Result
 from rlfix.report import github, sarif
 from rlfix.report.document import document
 from rlfix.report.regions import Regions
-from rlfix.sources.file import Position, line_starts
+from rlfix.sources.text.file import Position, line_starts
 
 SCHEMA = json.loads((Path(__file__).parents[2] / "docs" / "report.schema.json").read_text())
 WITHOUT_TORCH = """\

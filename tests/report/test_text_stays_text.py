@@ -8,15 +8,15 @@ import pytest
 from support.command_line import rlfix, write
 from support.programs import FAULTY
 
-from rlfix.analysis.project import Project
-from rlfix.repair.result import Blocker, Outcome, Result, RunReport, RunSummary
+from rlfix.analysis.code.project import Project
+from rlfix.repair.rules.result import Blocker, Outcome, Result, RunReport, RunSummary
 from rlfix.report import github, sarif, text
 from rlfix.report.document import document
 from rlfix.report.findings import blocker_lines
 from rlfix.report.look import Look
 from rlfix.report.regions import Regions
 from rlfix.report.safe import as_json
-from rlfix.sources.file import Position
+from rlfix.sources.text.file import Position
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="Windows allows no such names")
 IN_A_LINE = "\x1b]0;x\x07\x1b[2J\x9b\u202e ::stop-commands::x ##[error] %0A [red] [a](b) {0} $(id)"

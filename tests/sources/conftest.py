@@ -2,8 +2,8 @@ import subprocess
 
 import pytest
 
-from rlfix.sources.draft import Draft, Edit
-from rlfix.sources.file import read
+from rlfix.sources.load import read
+from rlfix.sources.text.draft import Draft, Edit
 
 
 @pytest.fixture(autouse=True)

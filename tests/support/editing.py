@@ -7,8 +7,8 @@ from pathlib import Path
 
 from rlfix.probe.runner import RunOptions
 from rlfix.repair.engine import Engine, Request
-from rlfix.repair.registry import select
-from rlfix.repair.settings import Settings
+from rlfix.repair.rules.registry import select
+from rlfix.repair.rules.settings import Settings
 
 
 @dataclass

@@ -4,10 +4,10 @@ import ast
 import textwrap
 from pathlib import Path
 
+from rlfix.analysis.code.project import Project
 from rlfix.analysis.facts import Facts
-from rlfix.analysis.project import Project
-from rlfix.sources.draft import Draft
-from rlfix.sources.file import decode
+from rlfix.sources.load import decode
+from rlfix.sources.text.draft import Draft
 
 
 def inferred(program, expression, folder=Path("/nowhere")):

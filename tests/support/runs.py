@@ -3,9 +3,9 @@
 import ast
 import textwrap
 
-from rlfix.repair import registry
-from rlfix.repair.rule import Finding, Kind, Rewrite, Rule
-from rlfix.repair.syntax import becomes
+from rlfix.repair.rules import registry
+from rlfix.repair.rules.rule import Finding, Kind, Rewrite, Rule
+from rlfix.repair.rules.syntax import becomes
 from support.editing import engine_with_run
 
 START = """\

@@ -3,8 +3,8 @@
 import pytest
 from support.editing import repaired
 
-from rlfix.repair.examples import PRELUDE, explanation
-from rlfix.repair.registry import all_rules
+from rlfix.repair.rules.examples import PRELUDE, explanation
+from rlfix.repair.rules.registry import all_rules
 
 
 @pytest.mark.parametrize("rule", all_rules(), ids=lambda rule: rule.name)

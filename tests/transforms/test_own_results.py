@@ -6,9 +6,9 @@ import pytest
 from support.editing import repaired
 from support.runs import with_rule
 
-from rlfix.repair.examples import PRELUDE, explanation
-from rlfix.repair.registry import all_rules
-from rlfix.repair.result import Status
+from rlfix.repair.rules.examples import PRELUDE, explanation
+from rlfix.repair.rules.registry import all_rules
+from rlfix.repair.rules.result import Status
 
 RULES = [rule for rule in all_rules() if explanation(rule).before != explanation(rule).after]
 

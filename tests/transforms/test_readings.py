@@ -6,8 +6,8 @@ import pytest
 from support.cases import FIXTURES, Case
 from support.editing import engine_with_run
 
-from rlfix.analysis.project import Project
-from rlfix.repair import applying
+from rlfix.analysis.code.project import Project
+from rlfix.repair.loop import passes
 
 # For each fixture, words from the reading that gives its right program.
 MEANT = {
@@ -71,7 +71,7 @@ def picking(tmp_path, monkeypatch, warm_torch, observer):
         monkeypatch.chdir(folder)
         result = engine_with_run(folder, warm_torch, case.entry, device="simulated").repair()
         (reading,) = (x for finding in result.findings for x in finding.readings if words in x.meaning)
-        project, made = applying.apply(Project(folder), [reading])
+        project, made = passes.apply(Project(folder), [reading])
         assert made == [reading]
         for draft in project.changed():
             draft.path.write_bytes(draft.data)

@@ -7,14 +7,24 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise, takewhile
 
-from rlfix.analysis.calls import has_stars, keyword, method_call
-from rlfix.analysis.facts import Facts
-from rlfix.analysis.module import AnySite, Stack, is_a
-from rlfix.analysis.scopes import block_of, class_of, function_name, parameters_of, receiver_name, variable, writes
-from rlfix.analysis.staleness import Staleness
-from rlfix.analysis.trace import Event
-from rlfix.analysis.tree import last_name
-from rlfix.analysis.values import Instance, Node
+from rlfix.kit.code import (
+    AnySite,
+    Stack,
+    block_of,
+    class_of,
+    function_name,
+    has_stars,
+    is_a,
+    keyword,
+    last_name,
+    method_call,
+    parameters_of,
+    receiver_name,
+    variable,
+    writes,
+)
+from rlfix.kit.facts import Event, Facts, Instance, Node
+from rlfix.kit.faults import Staleness
 
 from ._statements import Statement
 

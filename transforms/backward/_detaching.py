@@ -6,13 +6,8 @@ import ast
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from rlfix.analysis.calls import holders
-from rlfix.analysis.facts import Facts
-from rlfix.analysis.gradients import NOTHING, Edge, Training, gradient_inputs, is_undecided, upstream
-from rlfix.analysis.library.operations import CARRIERS
-from rlfix.analysis.module import AnySite
-from rlfix.analysis.storing import container_of
-from rlfix.analysis.values import Node
+from rlfix.kit.code import AnySite, container_of, holders
+from rlfix.kit.facts import CARRIERS, NOTHING, Edge, Facts, Node, Training, gradient_inputs, is_undecided, upstream
 
 
 def places_to_detach(facts: Facts, training: Training, edges: Sequence[Edge]) -> list[AnySite | None]:

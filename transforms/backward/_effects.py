@@ -5,13 +5,9 @@ from __future__ import annotations
 import ast
 from collections.abc import Sequence
 
-from rlfix.analysis.calls import method_call
-from rlfix.analysis.library.operations import RANDOM_FACTORIES
-from rlfix.analysis.module import AnySite, is_a
-from rlfix.analysis.scopes import function_name, mentions, variable
-from rlfix.analysis.trace import Trace
-from rlfix.analysis.tree import last_name
-from rlfix.analysis.wording import quoted
+from rlfix.kit.code import AnySite, function_name, is_a, last_name, mentions, method_call, variable
+from rlfix.kit.facts import RANDOM_FACTORIES, Trace
+from rlfix.kit.rule import quoted
 
 from ._statements import Statement
 

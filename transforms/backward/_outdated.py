@@ -4,16 +4,10 @@ from __future__ import annotations
 
 import ast
 
-from rlfix.analysis.diagnoses import Diagnosis
-from rlfix.analysis.facts import Facts
-from rlfix.analysis.gradients import upstream
-from rlfix.analysis.library.operations import CARRIERS
-from rlfix.analysis.module import AnySite, Stack, is_a
-from rlfix.analysis.scopes import class_of, function_name, mentions, reads, receiver_name, variable
-from rlfix.analysis.trace import Write
-from rlfix.analysis.values import Node
-from rlfix.repair import syntax
-from rlfix.repair.rule import Reading, Rewrite
+from rlfix.kit.code import AnySite, Stack, class_of, function_name, is_a, mentions, reads, receiver_name, variable
+from rlfix.kit.facts import CARRIERS, Facts, Node, Write, upstream
+from rlfix.kit.faults import Diagnosis
+from rlfix.kit.rule import Reading, Rewrite, syntax
 
 
 def left_behind(facts: Facts, diagnosis: Diagnosis) -> Node | None:

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import ast
 
-from rlfix.analysis.facts import Facts
-from rlfix.analysis.module import AnySite, Site
-from rlfix.analysis.scopes import block_of, function_name, preceding, reads, variable, writes
-from rlfix.repair.rule import Change, Insert, Move
+from rlfix.kit.code import AnySite, Site, block_of, function_name, preceding, reads, variable, writes
+from rlfix.kit.facts import Facts
+from rlfix.kit.rule import Change, Insert, Move
 
 from ._carrying import Carrier
 

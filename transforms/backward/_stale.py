@@ -5,16 +5,10 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from rlfix.analysis.calls import keyword
-from rlfix.analysis.diagnoses import Cause, Diagnosis, diagnoses
-from rlfix.analysis.facts import Facts
-from rlfix.analysis.gradients import Training
-from rlfix.analysis.module import AnySite, is_a
-from rlfix.analysis.staleness import Staleness
-from rlfix.analysis.trace import Backward, Step
-from rlfix.analysis.wording import line_of
-from rlfix.repair import syntax
-from rlfix.repair.rule import Rewrite
+from rlfix.kit.code import AnySite, is_a, keyword
+from rlfix.kit.facts import Backward, Facts, Step, Training
+from rlfix.kit.faults import Cause, Diagnosis, Staleness, diagnoses
+from rlfix.kit.rule import Rewrite, line_of, syntax
 
 FREED_ERRORS = ("backward through the graph a second time",)
 STALE_ERRORS = (*FREED_ERRORS, "modified by an inplace operation")

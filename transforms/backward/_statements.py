@@ -5,11 +5,9 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterable, Sequence
 
-from rlfix.analysis.module import AnySite, Site, Stack
-from rlfix.analysis.scopes import block_of, reads, sibling_holding, writes
-from rlfix.analysis.trace import Event
-from rlfix.analysis.values import Node
-from rlfix.repair.rule import Move
+from rlfix.kit.code import AnySite, Site, Stack, block_of, reads, sibling_holding, writes
+from rlfix.kit.facts import Event, Node
+from rlfix.kit.rule import Move
 
 Statement = Site[ast.stmt]
 

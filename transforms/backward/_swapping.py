@@ -5,11 +5,10 @@ from __future__ import annotations
 import ast
 from itertools import takewhile
 
-from rlfix.analysis.gradients import Training
-from rlfix.analysis.scopes import reads, writes
-from rlfix.analysis.staleness import Staleness
-from rlfix.analysis.trace import Backward, Clear, Event, Step, Write
-from rlfix.repair.rule import Move
+from rlfix.kit.code import reads, writes
+from rlfix.kit.facts import Backward, Clear, Event, Step, Training, Write
+from rlfix.kit.faults import Staleness
+from rlfix.kit.rule import Move
 
 from ._statements import Statement, common_block, statement_of
 

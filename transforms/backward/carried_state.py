@@ -26,14 +26,10 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from rlfix.analysis.diagnoses import Diagnosis
-from rlfix.analysis.facts import Facts
-from rlfix.analysis.gradients import upstream
-from rlfix.analysis.scopes import function_name, reads, unused_name, variable, writes
-from rlfix.analysis.values import NONE, Node, Seq, Value
-from rlfix.analysis.wording import line_of, quoted
-from rlfix.repair.readings import as_advice
-from rlfix.repair.rule import Change, Finding, Insert, Reading, Rule, advice, safe_if
+from rlfix.kit.code import function_name, reads, unused_name, variable, writes
+from rlfix.kit.facts import NONE, Facts, Node, Seq, Value, upstream
+from rlfix.kit.faults import Diagnosis
+from rlfix.kit.rule import Change, Finding, Insert, Reading, Rule, advice, as_advice, line_of, quoted, safe_if
 
 from ._carrying import Carrier, carrier, last_change
 from ._resetting import reset

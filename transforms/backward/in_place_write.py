@@ -20,20 +20,23 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from rlfix.analysis.calls import holders, keyword, method_call
-from rlfix.analysis.facts import Facts
-from rlfix.analysis.library.operations import OPERATIONS
-from rlfix.analysis.module import AnySite, Site, is_a
-from rlfix.analysis.overwrites import Overwrite, overwrites
-from rlfix.analysis.scopes import parameters_of, variable
-from rlfix.analysis.staleness import MODIFIED
-from rlfix.analysis.storing import container_of
-from rlfix.analysis.trace import Write
-from rlfix.analysis.values import Node
-from rlfix.analysis.wording import line_of, quoted
-from rlfix.repair import syntax
-from rlfix.repair.rule import Change, Finding, Insert, Reading, Rewrite, Rule, advice, safe_if
-from rlfix.repair.syntax import cst
+from rlfix.kit.code import AnySite, Site, container_of, holders, is_a, keyword, method_call, parameters_of, variable
+from rlfix.kit.facts import OPERATIONS, Facts, Node, Write
+from rlfix.kit.faults import MODIFIED, Overwrite, overwrites
+from rlfix.kit.rule import (
+    Change,
+    Finding,
+    Insert,
+    Reading,
+    Rewrite,
+    Rule,
+    advice,
+    cst,
+    line_of,
+    quoted,
+    safe_if,
+    syntax,
+)
 
 _ERRORS = (MODIFIED, "is a view and is being modified inplace")
 

@@ -22,14 +22,10 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from rlfix.analysis.facts import Facts
-from rlfix.analysis.gaps import Unreached
-from rlfix.analysis.module import AnySite
-from rlfix.analysis.scopes import variable
-from rlfix.analysis.staleness import staleness
-from rlfix.analysis.storing import container_of
-from rlfix.analysis.wording import line_of
-from rlfix.repair.rule import Finding, Kind, Rule
+from rlfix.kit.code import AnySite, container_of, variable
+from rlfix.kit.facts import Facts
+from rlfix.kit.faults import staleness
+from rlfix.kit.rule import Finding, Kind, Rule, Unreached, line_of
 
 from ._stale import needless_retain
 

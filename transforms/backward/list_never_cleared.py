@@ -17,16 +17,20 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from rlfix.analysis.calls import method_call
-from rlfix.analysis.diagnoses import Diagnosis
-from rlfix.analysis.facts import Facts
-from rlfix.analysis.gradients import upstream
-from rlfix.analysis.module import AnySite, is_a
-from rlfix.analysis.scopes import block_of, class_of, mentions, receiver_name, variable
-from rlfix.analysis.storing import container_of
-from rlfix.analysis.values import Seq
-from rlfix.analysis.wording import quoted
-from rlfix.repair.rule import Finding, Insert, Reading, Rule, advice
+from rlfix.kit.code import (
+    AnySite,
+    block_of,
+    class_of,
+    container_of,
+    is_a,
+    mentions,
+    method_call,
+    receiver_name,
+    variable,
+)
+from rlfix.kit.facts import Facts, Seq, upstream
+from rlfix.kit.faults import Diagnosis
+from rlfix.kit.rule import Finding, Insert, Reading, Rule, advice, quoted
 
 from ._stale import STALE_ERRORS, diagnosed, what_happened
 

@@ -23,14 +23,10 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from rlfix.analysis.calls import holders, operands_of
-from rlfix.analysis.diagnoses import Diagnosis
-from rlfix.analysis.facts import Facts
-from rlfix.analysis.module import AnySite
-from rlfix.analysis.scopes import class_of, function_name, reads, spelled_out, variable, writes
-from rlfix.analysis.wording import quoted
-from rlfix.repair.readings import as_advice
-from rlfix.repair.rule import Finding, Reading, Rule, advice, safe_if
+from rlfix.kit.code import AnySite, class_of, function_name, holders, operands_of, reads, spelled_out, variable, writes
+from rlfix.kit.facts import Facts
+from rlfix.kit.faults import Diagnosis
+from rlfix.kit.rule import Finding, Reading, Rule, advice, as_advice, quoted, safe_if
 
 from ._carrying import Carrier, carrier
 from ._resetting import reset

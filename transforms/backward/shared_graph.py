@@ -19,15 +19,10 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from rlfix.analysis.calls import has_stars
-from rlfix.analysis.diagnoses import Diagnosis
-from rlfix.analysis.facts import Facts
-from rlfix.analysis.module import is_a
-from rlfix.analysis.trace import Write
-from rlfix.analysis.wording import line_of
-from rlfix.repair import syntax
-from rlfix.repair.readings import as_advice
-from rlfix.repair.rule import Finding, Rewrite, Rule, advice, safe_if
+from rlfix.kit.code import has_stars, is_a
+from rlfix.kit.facts import Facts, Write
+from rlfix.kit.faults import Diagnosis
+from rlfix.kit.rule import Finding, Rewrite, Rule, advice, as_advice, line_of, safe_if, syntax
 
 from ._stale import FREED_ERRORS, diagnosed
 

@@ -23,16 +23,10 @@ import ast
 from collections.abc import Iterator
 from dataclasses import replace
 
-from rlfix.analysis.facts import Facts
-from rlfix.analysis.gradients import upstream
-from rlfix.analysis.module import LOOPS, AnySite, Site
-from rlfix.analysis.scopes import block_of, reads, variable, writes
-from rlfix.analysis.staleness import Staleness
-from rlfix.analysis.storing import container_of
-from rlfix.analysis.values import Node
-from rlfix.analysis.wording import line_of, quoted
-from rlfix.repair.readings import as_advice
-from rlfix.repair.rule import Change, Finding, Move, Rule, advice, safe_if
+from rlfix.kit.code import LOOPS, AnySite, Site, block_of, container_of, reads, variable, writes
+from rlfix.kit.facts import Facts, Node, upstream
+from rlfix.kit.faults import Staleness
+from rlfix.kit.rule import Change, Finding, Move, Rule, advice, as_advice, line_of, quoted, safe_if
 
 from ._effects import effect_of_repeating
 from ._stale import STALE_ERRORS, diagnosed, needless_retain, what_happened

@@ -29,17 +29,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from rlfix.analysis.diagnoses import Diagnosis
-from rlfix.analysis.facts import Facts
-from rlfix.analysis.gradients import upstream
-from rlfix.analysis.library.operations import RANDOM_FACTORIES
-from rlfix.analysis.scopes import block_of, writes
-from rlfix.analysis.staleness import Staleness
-from rlfix.analysis.trace import Backward, Clear, Event, Step
-from rlfix.analysis.values import Node
-from rlfix.analysis.wording import line_of
-from rlfix.repair.readings import as_advice
-from rlfix.repair.rule import Finding, Move, Rule, advice, safe_if
+from rlfix.kit.code import block_of, writes
+from rlfix.kit.facts import RANDOM_FACTORIES, Backward, Clear, Event, Facts, Node, Step, upstream
+from rlfix.kit.faults import Diagnosis, Staleness
+from rlfix.kit.rule import Finding, Move, Rule, advice, as_advice, line_of, safe_if
 
 from ._effects import effect_of_delaying, effect_of_repeating
 from ._stale import STALE_ERRORS, diagnosed

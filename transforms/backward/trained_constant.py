@@ -23,15 +23,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from rlfix.analysis.calls import holders
-from rlfix.analysis.constants import Constant, trained_constants
-from rlfix.analysis.facts import Facts
-from rlfix.analysis.gradients import Edge, gradient_inputs
-from rlfix.analysis.values import Node
-from rlfix.analysis.wording import quoted
-from rlfix.repair import syntax
-from rlfix.repair.readings import as_advice
-from rlfix.repair.rule import Finding, Kind, Rewrite, Rule, safe_if
+from rlfix.kit.code import holders
+from rlfix.kit.facts import Edge, Facts, Node, gradient_inputs
+from rlfix.kit.faults import Constant, trained_constants
+from rlfix.kit.rule import Finding, Kind, Rewrite, Rule, as_advice, quoted, safe_if, syntax
 
 from ._detaching import places_to_detach
 

@@ -23,20 +23,10 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator, Sequence
 
-from rlfix.analysis.calls import method_call
-from rlfix.analysis.diagnoses import Diagnosis
-from rlfix.analysis.facts import Facts
-from rlfix.analysis.gradients import NOTHING, Edge, Training
-from rlfix.analysis.library.modules import parameters
-from rlfix.analysis.module import AnySite
-from rlfix.analysis.scopes import mentions
-from rlfix.analysis.staleness import Staleness
-from rlfix.analysis.trace import Backward
-from rlfix.analysis.values import is_module
-from rlfix.analysis.wording import line_of, quoted
-from rlfix.repair import syntax
-from rlfix.repair.readings import as_advice
-from rlfix.repair.rule import Finding, Reading, Rewrite, Rule, advice, safe_if
+from rlfix.kit.code import AnySite, mentions, method_call
+from rlfix.kit.facts import NOTHING, Backward, Edge, Facts, Training, is_module, parameters
+from rlfix.kit.faults import Diagnosis, Staleness
+from rlfix.kit.rule import Finding, Reading, Rewrite, Rule, advice, as_advice, line_of, quoted, safe_if, syntax
 
 from ._detaching import places_to_detach
 from ._outdated import computed_anew, left_behind

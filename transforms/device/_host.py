@@ -4,10 +4,8 @@ from __future__ import annotations
 
 import ast
 
-from rlfix.analysis.calls import method_call
-from rlfix.analysis.facts import Facts
-from rlfix.analysis.module import AnySite, Site, is_a
-from rlfix.analysis.scopes import variable
+from rlfix.kit.code import AnySite, Site, is_a, method_call, variable
+from rlfix.kit.facts import Facts
 
 from ._misplaced import Misplaced, misplaced
 

@@ -6,25 +6,34 @@ import ast
 import math
 from collections.abc import Iterator
 
-from rlfix.analysis.calls import keyword, method_call
-from rlfix.analysis.facts import Facts
-from rlfix.analysis.library.modules import parameters
-from rlfix.analysis.library.placement import place_named
-from rlfix.analysis.module import AnySite, Module
-from rlfix.analysis.recorded import MODULE_DEVICE
-from rlfix.analysis.scopes import (
+from rlfix.kit.code import (
+    AnySite,
+    Module,
     bound_names,
     class_of,
     function_name,
     is_main_guard,
+    keyword,
     mentions,
+    method_call,
     parameters_of,
     preceding,
     receiver_name,
     variable,
     writes,
 )
-from rlfix.analysis.values import Device, Instance, Node, Value, is_module, is_tensor
+from rlfix.kit.facts import (
+    MODULE_DEVICE,
+    Device,
+    Facts,
+    Instance,
+    Node,
+    Value,
+    is_module,
+    is_tensor,
+    parameters,
+    place_named,
+)
 
 
 def device_in_scope(facts: Facts, site: AnySite) -> str | None:

@@ -7,17 +7,33 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from rlfix.analysis.calls import keyword, method_call
-from rlfix.analysis.facts import Facts
-from rlfix.analysis.gaps import Claim, Unmoved
-from rlfix.analysis.gradients import one_per_place, upstream
-from rlfix.analysis.library.modules import MOVED
-from rlfix.analysis.library.placement import strays
-from rlfix.analysis.module import AnySite, Site, is_a
-from rlfix.analysis.scopes import class_of, function_name, mentions, receiver_name, variable
-from rlfix.analysis.trace import Refusal, Trace
-from rlfix.analysis.unregistered import layer_lists
-from rlfix.analysis.values import NONE, Node, is_module, is_tensor
+from rlfix.kit.code import (
+    AnySite,
+    Site,
+    class_of,
+    function_name,
+    is_a,
+    keyword,
+    mentions,
+    method_call,
+    receiver_name,
+    variable,
+)
+from rlfix.kit.facts import (
+    MOVED,
+    NONE,
+    Facts,
+    Node,
+    Refusal,
+    Trace,
+    is_module,
+    is_tensor,
+    one_per_place,
+    strays,
+    upstream,
+)
+from rlfix.kit.faults import layer_lists
+from rlfix.kit.rule import Claim, Unmoved
 
 from ._moving import is_constant, may_move_as_made, may_rebind
 
@@ -45,7 +61,7 @@ class Misplaced:
     @property
     def certain(self) -> bool:
         """A stray of unknown shape may have no dimension, which most operations take from any device."""
-        return self.trace.from_run or self.stray.shape is not None or self.refusal.op in ("linear", "gather", "cat")
+        return self.refusal.was_raised or self.stray.shape is not None or self.refusal.op in ("linear", "gather", "cat")
 
     @property
     def is_written(self) -> bool:
@@ -110,7 +126,7 @@ def _discarded_move(facts: Facts, case: Misplaced) -> AnySite | None:
     """A statement `x.to(device)` that was meant to move one of the stray's tensors."""
     for node in case.history:
         for site, time in node.seen.items():
-            call, is_earlier = site.parent.parent, time < case.refusal.time or not facts.from_run
+            call, is_earlier = site.parent.parent, time < case.refusal.time or not facts.is_exact
             if is_earlier and method_call(call, "to", "cuda") is site and isinstance(call.parent.node, ast.Expr):
                 return call
     return None

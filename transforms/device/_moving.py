@@ -11,14 +11,20 @@ import ast
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from rlfix.analysis.facts import Facts
-from rlfix.analysis.gradients import upstream
-from rlfix.analysis.library.operations import JOINS
-from rlfix.analysis.module import AnySite, Stack, is_a
-from rlfix.analysis.scopes import variable
-from rlfix.analysis.sharing import ARRAY_VIEWS, Uses, memory_of, shares_memory_with, uses_in
-from rlfix.analysis.trace import Gap, Trace
-from rlfix.analysis.values import Node
+from rlfix.kit.code import AnySite, Stack, is_a, variable
+from rlfix.kit.facts import (
+    ARRAY_VIEWS,
+    JOINS,
+    Facts,
+    Gap,
+    Node,
+    Trace,
+    Uses,
+    memory_of,
+    shares_memory_with,
+    upstream,
+    uses_in,
+)
 
 _LEAVE_THE_DEVICE_BEHIND = ("cpu", "cuda", "item", "tolist", "int", "bool", "round")
 

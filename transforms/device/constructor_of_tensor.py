@@ -22,14 +22,9 @@ import ast
 from collections.abc import Iterator
 from functools import partial, reduce
 
-from rlfix.analysis.facts import Facts
-from rlfix.analysis.library.operations import CASTS, FLOATS
-from rlfix.analysis.module import Site
-from rlfix.analysis.values import Node
-from rlfix.analysis.wording import quoted
-from rlfix.repair import syntax
-from rlfix.repair.rule import Change, Finding, Kind, Reading, Rewrite, Rule, advice
-from rlfix.repair.syntax import cst
+from rlfix.kit.code import Site
+from rlfix.kit.facts import CASTS, FLOATS, Facts, Node
+from rlfix.kit.rule import Change, Finding, Kind, Reading, Rewrite, Rule, advice, cst, quoted, syntax
 
 _ERRORS = ("expected TensorOptions(",)
 _CASTS = {f"{cast.title()}Tensor": cast for cast in CASTS}
@@ -37,7 +32,7 @@ _CASTS = {f"{cast.title()}Tensor": cast for cast in CASTS}
 
 def find(facts: Facts) -> Iterator[Finding]:
     for call in facts.reached(ast.Call):
-        if len(call.node.args) != 1 or call.node.keywords or (facts.from_run and call is not facts.raised(*_ERRORS)):
+        if len(call.node.args) != 1 or call.node.keywords or not facts.may_raise(call, *_ERRORS):
             continue
         tensors = facts.tensors(call.at(call.node.args[0]))
         package, _, name = facts.callee(call).rpartition(".") if tensors else ("", "", "")

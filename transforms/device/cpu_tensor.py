@@ -27,16 +27,9 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from rlfix.analysis.calls import has_stars, holders, keyword, method_call
-from rlfix.analysis.facts import Facts
-from rlfix.analysis.library.operations import FACTORIES, RANDOM_FACTORIES
-from rlfix.analysis.library.placement import place_named
-from rlfix.analysis.module import AnySite, is_a
-from rlfix.analysis.scopes import variable
-from rlfix.analysis.values import Node, is_tensor
-from rlfix.analysis.wording import line_of, quoted
-from rlfix.repair import syntax
-from rlfix.repair.rule import Finding, Reading, Rewrite, Rule, advice, safe_if
+from rlfix.kit.code import AnySite, has_stars, holders, is_a, keyword, method_call, variable
+from rlfix.kit.facts import FACTORIES, RANDOM_FACTORIES, Facts, Node, is_tensor, place_named
+from rlfix.kit.rule import Finding, Reading, Rewrite, Rule, advice, line_of, quoted, safe_if, syntax
 
 from ._host import belongs_on_the_host, is_needed_on_host
 from ._in_scope import device_in_scope

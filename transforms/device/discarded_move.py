@@ -20,14 +20,9 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from rlfix.analysis.calls import method_call
-from rlfix.analysis.facts import Facts
-from rlfix.analysis.module import AnySite
-from rlfix.analysis.scopes import bound_names, variable
-from rlfix.analysis.wording import line_of, quoted
-from rlfix.repair import syntax
-from rlfix.repair.rule import Finding, Rewrite, Rule, advice, safe_if
-from rlfix.repair.syntax import cst
+from rlfix.kit.code import AnySite, bound_names, method_call, variable
+from rlfix.kit.facts import Facts
+from rlfix.kit.rule import Finding, Rewrite, Rule, advice, cst, line_of, quoted, safe_if, syntax
 
 from ._misplaced import MIXED_ERRORS, Misplaced, caused_by
 

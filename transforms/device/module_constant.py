@@ -23,12 +23,9 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from rlfix.analysis.facts import Facts
-from rlfix.analysis.module import is_a
-from rlfix.analysis.wording import line_of, quoted
-from rlfix.repair import syntax
-from rlfix.repair.rule import Finding, Rewrite, Rule, safe_if
-from rlfix.repair.syntax import cst
+from rlfix.kit.code import is_a
+from rlfix.kit.facts import Facts
+from rlfix.kit.rule import Finding, Rewrite, Rule, cst, line_of, quoted, safe_if, syntax
 
 from ._misplaced import MIXED_ERRORS, caused_by
 

@@ -22,20 +22,20 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from rlfix.analysis.calls import keyword, method_call
-from rlfix.analysis.facts import Facts
-from rlfix.analysis.library.dispatch import VARIABLE
-from rlfix.analysis.library.modules import parameters
-from rlfix.analysis.library.operations import FACTORIES, RANDOM_FACTORIES
-from rlfix.analysis.library.placement import names_only_dtype
-from rlfix.analysis.module import AnySite, Site, is_a
-from rlfix.analysis.scopes import class_of, mentions, variable
-from rlfix.analysis.trace import Write
-from rlfix.analysis.values import Instance, Node, is_module
-from rlfix.analysis.wording import line_of, quoted
-from rlfix.repair import syntax
-from rlfix.repair.rule import Finding, Reading, Rewrite, Rule, advice, safe_if
-from rlfix.repair.syntax import Transform, cst
+from rlfix.kit.code import AnySite, Site, class_of, is_a, keyword, mentions, method_call, variable
+from rlfix.kit.facts import (
+    FACTORIES,
+    RANDOM_FACTORIES,
+    VARIABLE,
+    Facts,
+    Instance,
+    Node,
+    Write,
+    is_module,
+    names_only_dtype,
+    parameters,
+)
+from rlfix.kit.rule import Finding, Reading, Rewrite, Rule, Transform, advice, cst, line_of, quoted, safe_if, syntax
 
 _KEEP_IT_FIXED = "To keep it fixed, make it a buffer."
 _INIT = "torch.nn.init."  # these write under no_grad

@@ -23,22 +23,24 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial, reduce
 
-from rlfix.analysis.calls import method_call
-from rlfix.analysis.cuts import starvations
-from rlfix.analysis.facts import Facts
-from rlfix.analysis.gaps import Claim, Unmuted, Unused
-from rlfix.analysis.gradients import upstream
-from rlfix.analysis.history import Cut
-from rlfix.analysis.lost_terms import NUMPY_ERRORS, doubtful_terms, lost_terms
-from rlfix.analysis.module import AnySite, Site, is_a
-from rlfix.analysis.scopes import unused_name
-from rlfix.analysis.sharing import Uses, memory_of, uses_in
-from rlfix.analysis.tree import last_name
-from rlfix.analysis.values import Node, Seq, Value, is_tensor, nodes_in
-from rlfix.analysis.wording import quoted
-from rlfix.repair import syntax
-from rlfix.repair.rule import Finding, Kind, Reading, Rewrite, Rule, advice
-from rlfix.repair.syntax import Transform, cst
+from rlfix.kit.code import AnySite, Site, is_a, last_name, method_call, unused_name
+from rlfix.kit.facts import Facts, Node, Seq, Uses, Value, is_tensor, memory_of, nodes_in, upstream, uses_in
+from rlfix.kit.faults import NUMPY_ERRORS, Cut, doubtful_terms, lost_terms, starvations
+from rlfix.kit.rule import (
+    Claim,
+    Finding,
+    Kind,
+    Reading,
+    Rewrite,
+    Rule,
+    Transform,
+    Unmuted,
+    Unused,
+    advice,
+    cst,
+    quoted,
+    syntax,
+)
 
 _CONVERTING = {"array", "asarray", "mean", "sum", "std", "average", "stack", "vstack", "concatenate", "median"}
 _CONVERTING |= {"abs", "exp", "log", "sqrt", "square", "maximum", "minimum", "argmax"}
@@ -48,7 +50,7 @@ _KEEP_THE_LINK = "Work on the tensor itself, with torch operations, or keep it o
 def find(facts: Facts) -> Iterator[Finding]:
     failed = facts.raised(*NUMPY_ERRORS)
     for call in facts.reached(ast.Call):
-        if facts.from_run and call is not failed:
+        if not facts.may_raise(call, *NUMPY_ERRORS):
             continue
         if (receiver := method_call(call, "numpy")) and not call.node.keywords:
             yield from _release(facts, call, receiver)
@@ -63,8 +65,7 @@ def _converts(facts: Facts, call: Site[ast.Call]) -> bool:
 
 
 def _release(facts: Facts, call: Site[ast.Call], operand: AnySite) -> Iterator[Finding]:
-    may_have_a_graph = not facts.from_run and all(isinstance(x, Node) and x.muted for x in facts.values(call))
-    releaser = _Releaser(facts, may_have_a_graph)
+    releaser = _Releaser(facts, may_have_a_graph=facts.is_under_no_grad(call))
     steps = releaser.steps(facts.values(operand))
     if not steps or ("detach" in steps and _is_cut_at(call, _needed_cuts(facts.source))):
         return

@@ -31,18 +31,10 @@ import ast
 from collections.abc import Iterator
 from itertools import takewhile
 
-from rlfix.analysis.calls import method_call
-from rlfix.analysis.facts import Facts
-from rlfix.analysis.module import AnySite, Stack, is_a
-from rlfix.analysis.scopes import function_name, mentions, preceding, variable
-from rlfix.analysis.sharing import uses_in
-from rlfix.analysis.trace import Step
-from rlfix.analysis.unregistered import LayerList, has_no_parameters, layer_lists
-from rlfix.analysis.values import Node, is_module
-from rlfix.analysis.wording import line_of, quoted
-from rlfix.repair import syntax
-from rlfix.repair.rule import Change, Finding, Kind, Reading, Rewrite, Rule, advice, safe_if
-from rlfix.repair.syntax import cst
+from rlfix.kit.code import AnySite, Stack, function_name, is_a, mentions, method_call, preceding, variable
+from rlfix.kit.facts import Facts, Node, Step, is_module, uses_in
+from rlfix.kit.faults import LayerList, has_no_parameters, layer_lists
+from rlfix.kit.rule import Change, Finding, Kind, Reading, Rewrite, Rule, advice, cst, line_of, quoted, safe_if, syntax
 
 from ._in_scope import device_in_scope
 from ._misplaced import MIXED_ERRORS, Misplaced, caused_by
@@ -95,7 +87,7 @@ def _refused_optimizers(facts: Facts) -> Iterator[tuple[AnySite, list[LayerList]
             is_seen_whole = all(is_module(x) and has_no_parameters(x) for x in source.values(module))
             is_shown = is_seen_whole and not uses_in(source, trace).escape(weights, 0, lambda _: True)
             raised = facts.raised(_EMPTY)
-            if (raised and raised.statement is call.statement) or (is_shown and not facts.from_run):
+            if (raised and raised.statement is call.statement) or (is_shown and facts.may_raise(call, _EMPTY)):
                 constructors = (site.scope for site in weights[0].path if function_name(site) == "__init__")
                 for lists in (layer_lists(source, constructor) for constructor in constructors):
                     if set(weights) <= {weight for layers in lists for weight in layers.weights}:

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-from rlfix.analysis.facts import Facts
-from rlfix.analysis.module import AnySite
-from rlfix.analysis.values import Seq, Shape, element_count
-from rlfix.repair import syntax
-from rlfix.repair.syntax import Transform, cst
+from rlfix.kit.code import AnySite
+from rlfix.kit.facts import Facts, Seq, Shape, element_count
+from rlfix.kit.rule import Transform, cst, syntax
 
 
 def sequences(facts: Facts, site: AnySite) -> list[Seq]:

@@ -4,17 +4,9 @@ from __future__ import annotations
 
 import ast
 
-from rlfix.analysis.calls import keyword, method_call
-from rlfix.analysis.facts import Facts
-from rlfix.analysis.gradients import upstream
-from rlfix.analysis.library import shapes
-from rlfix.analysis.library.operations import OPERATIONS
-from rlfix.analysis.module import AnySite, Site, is_a
-from rlfix.analysis.scopes import definition
-from rlfix.analysis.values import Const, Node, Shape, element_count, integer, is_wide
-from rlfix.repair import syntax
-from rlfix.repair.rule import Change, Reading, Rewrite
-from rlfix.repair.syntax import Transform, cst
+from rlfix.kit.code import AnySite, Site, definition, is_a, keyword, method_call
+from rlfix.kit.facts import OPERATIONS, Const, Facts, Node, Shape, element_count, integer, is_wide, shapes, upstream
+from rlfix.kit.rule import Change, Reading, Rewrite, Transform, cst, syntax
 
 from ._joining import sequences
 

@@ -4,15 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from rlfix.analysis import roles
-from rlfix.analysis.facts import Facts
-from rlfix.analysis.gradients import Edge, upstream, value_inputs
-from rlfix.analysis.history import Cut, History
-from rlfix.analysis.library.operations import CARRIERS, LOSSES
-from rlfix.analysis.module import AnySite
-from rlfix.analysis.trace import Backward
-from rlfix.analysis.values import Node
-from rlfix.analysis.wording import line_of, quoted
+from rlfix.kit.code import AnySite
+from rlfix.kit.facts import CARRIERS, LOSSES, Backward, Edge, Facts, Node, roles, upstream, value_inputs
+from rlfix.kit.faults import Cut, History
+from rlfix.kit.rule import line_of, quoted
 
 
 def other_use(facts: Facts, backward: Backward, cut: Cut, edited: list[AnySite]) -> str | None:

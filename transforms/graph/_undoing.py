@@ -5,20 +5,20 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from rlfix.analysis.calls import holders, keyword, method_call
-from rlfix.analysis.facts import Facts
-from rlfix.analysis.history import Cut
-from rlfix.analysis.interpreter.joining import common_shape
-from rlfix.analysis.library import shapes
-from rlfix.analysis.library.dispatch import VARIABLE
-from rlfix.analysis.library.operations import OPERATIONS, TYPED_CONSTRUCTORS
-from rlfix.analysis.module import AnySite, Site, is_a
-from rlfix.analysis.scopes import variable
-from rlfix.analysis.values import Node, Shape, element_count
-from rlfix.analysis.wording import quoted
-from rlfix.repair import syntax
-from rlfix.repair.rule import Change, Delete, Rewrite
-from rlfix.repair.syntax import Transform, cst
+from rlfix.kit.code import AnySite, Site, holders, is_a, keyword, method_call, variable
+from rlfix.kit.facts import (
+    OPERATIONS,
+    TYPED_CONSTRUCTORS,
+    VARIABLE,
+    Facts,
+    Node,
+    Shape,
+    common_shape,
+    element_count,
+    shapes,
+)
+from rlfix.kit.faults import Cut
+from rlfix.kit.rule import Change, Delete, Rewrite, Transform, cst, quoted, syntax
 
 from ._joining import joining, sequences
 
@@ -139,7 +139,7 @@ def _rejoin(facts: Facts, cut: Cut, node: Node, site: Site[ast.Call], reduction:
     torch, imports = syntax.torch_name(site)
     items = [item for sequence in lists for item in sequence.items]
     # A run describes a number in a list only as a number, but knows which tensors the numbers were read from.
-    are_all_read_out = facts.from_run and bool(lists) and lists[-1].content.length == len(node.inputs)
+    are_all_read_out = bool(lists) and lists[-1].content.length == len(node.inputs)
     numbers = _numbers_as_tensors(facts, site.at(site.node.args[0]))
     if not are_all_read_out and not numbers and not all(isinstance(item, Node) for item in items):
         raise Obstacle("The list holds other things than tensors too.")

@@ -22,16 +22,10 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from rlfix.analysis import roles
-from rlfix.analysis.facts import Facts
-from rlfix.analysis.library.operations import FLOATS
-from rlfix.analysis.lost_terms import NUMPY_ERRORS
-from rlfix.analysis.module import AnySite, Site
-from rlfix.analysis.scopes import mentions
-from rlfix.analysis.values import Node
-from rlfix.analysis.wording import quoted
-from rlfix.repair import syntax
-from rlfix.repair.rule import Finding, Kind, Reading, Rewrite, Rule, advice
+from rlfix.kit.code import AnySite, Site, mentions
+from rlfix.kit.facts import FLOATS, Facts, Node, roles
+from rlfix.kit.faults import NUMPY_ERRORS
+from rlfix.kit.rule import Finding, Kind, Reading, Rewrite, Rule, advice, quoted, syntax
 
 _ERRORS = (*NUMPY_ERRORS, "'numpy.ndarray' and 'Tensor'", "Concatenation operation is not implemented for NumPy")
 _ARITHMETIC = (ast.Add, ast.Sub, ast.Mult, ast.Div, ast.Pow, ast.MatMult)
@@ -47,15 +41,14 @@ def find(facts: Facts) -> Iterator[Finding]:
 
 def _beyond_numpy(facts: Facts, operation: AnySite, operand: AnySite) -> list[Node]:
     """Under no_grad, torch lets NumPy have a tensor that requires a gradient."""
-    is_muted = not facts.from_run and all(result.muted for result in facts.tensors(operation))
+    is_muted = facts.is_under_no_grad(operation)
     return [tensor for tensor in facts.tensors(operand) if tensor.device == "gpu" or (tensor.graph and not is_muted)]
 
 
 def _is_an_array(facts: Facts, operation: AnySite, operand: AnySite) -> bool:
     arrays = [value for value in facts.values(operand) if isinstance(value, Node) and value.kind == "array"]
-    if facts.from_run:
-        return bool(arrays) and facts.raised(*_ERRORS) is operation
-    return any(array.shape or facts.pasted_at(operation, *_ERRORS) for array in arrays)
+    may_raise = facts.may_raise(operation, *_ERRORS)
+    return may_raise and any(array.shape or facts.raised_at(operation, *_ERRORS) for array in arrays)
 
 
 def _finding(facts: Facts, operation: Site[ast.BinOp], array: AnySite, other: AnySite, tensor: Node) -> Finding:

@@ -19,11 +19,8 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from rlfix.analysis.facts import Facts
-from rlfix.analysis.values import Node
-from rlfix.analysis.wording import quoted
-from rlfix.repair import syntax
-from rlfix.repair.rule import Finding, Kind, Rewrite, Rule, advice, safe_if
+from rlfix.kit.facts import Facts, Node
+from rlfix.kit.rule import Finding, Kind, Rewrite, Rule, advice, quoted, safe_if, syntax
 
 from ._joining import sequences
 

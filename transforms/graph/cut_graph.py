@@ -26,24 +26,40 @@ import ast
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from rlfix.analysis.calls import holders
-from rlfix.analysis.cuts import NO_GRAPH, Starvation, starvations
-from rlfix.analysis.facts import Facts
-from rlfix.analysis.gaps import Unreached, Unused
-from rlfix.analysis.history import Cut
-from rlfix.analysis.lost_terms import NUMPY_ERRORS, doubtful_terms, idle_leaves, lost_terms
-from rlfix.analysis.module import AnySite
-from rlfix.analysis.trace import Backward
-from rlfix.analysis.values import Node
-from rlfix.analysis.wording import line_of, quoted
-from rlfix.repair import syntax
-from rlfix.repair.readings import as_advice
-from rlfix.repair.rule import Change, Finding, Kind, Licence, Reading, Rewrite, Rule, advice, safe_if
+from rlfix.kit.code import AnySite, holders
+from rlfix.kit.facts import Backward, Facts, Node
+from rlfix.kit.faults import (
+    NO_GRAPH,
+    NUMPY_ERRORS,
+    Cut,
+    Starvation,
+    doubtful_terms,
+    idle_leaves,
+    lost_terms,
+    starvations,
+)
+from rlfix.kit.rule import (
+    Aspect,
+    Change,
+    Finding,
+    Kind,
+    Reading,
+    Rewrite,
+    Rule,
+    Unreached,
+    Unused,
+    advice,
+    as_advice,
+    line_of,
+    quoted,
+    safe_if,
+    syntax,
+)
 
 from ._other_uses import other_use, target_within
 from ._undoing import Obstacle, flag_of, undoing
 
-_LICENCES: tuple[Licence, ...] = ("feeds",)
+_MAY_CHANGE: tuple[Aspect, ...] = ("feeds",)
 _FROZEN = "If they are not meant to learn, leave them out of the optimizer."
 
 
@@ -85,7 +101,7 @@ def _all_or_none(findings: Iterable[Finding]) -> list[Finding]:
 
 def _reading(facts: Facts, meaning: str, *cuts: Cut) -> Reading | str:
     try:
-        return Reading(meaning, [change for cut in cuts for change in undoing(facts, cut)], _LICENCES)
+        return Reading(meaning, [change for cut in cuts for change in undoing(facts, cut)], _MAY_CHANGE)
     except Obstacle:
         return meaning
 
@@ -165,15 +181,15 @@ def _restore(facts: Facts, backward: Backward, cut: Cut, loss: AnySite, starves:
             "requires_grad=True would only hide the error."
         )
         return advice(site, message, choice, symptom=loss)
-    proven = facts.from_run or all(node.op != "unknown" for node in cut.route)
+    proven = facts.is_exact or all(node.op != "unknown" for node in cut.route)
     message = f"{quoted(site)} drops the graph on its way to the loss, {consequence}."
     doubt = other_use(facts, backward, cut, [change.site for change in changes if isinstance(change, Rewrite)])
     if not starves and not cut.is_only_added:
         doubt = doubt or "NumPy refuses it either way, and it may be meant as a constant."
     if doubt is None:
         assumes = [Unused(cut.nodes)] if cut.is_explicit else []
-        return Finding(site, message, safe_if(proven), changes, loss, may_change=_LICENCES, assumes=assumes)
-    readings = [*_with_a_constant_target(cut, changes), Reading("Keep the graph for every use.", changes, _LICENCES)]
+        return Finding(site, message, safe_if(proven), changes, loss, may_change=_MAY_CHANGE, assumes=assumes)
+    readings = [*_with_a_constant_target(cut, changes), Reading("Keep the graph for every use.", changes, _MAY_CHANGE)]
     choice = "Keep the graph for the prediction, and detach the values where they are constants."
     return advice(site, f"{message} {doubt}", *readings, *[choice] * (len(readings) == 1), symptom=loss)
 
@@ -182,7 +198,7 @@ def _with_a_constant_target(cut: Cut, changes: list[Change]) -> Iterator[Reading
     if edge := target_within(cut):
         for target in holders(edge[0].path, edge[1])[:1]:
             fix = [*changes, Rewrite(target, syntax.calling("detach"))]
-            yield Reading(f"Keep the graph, and let {quoted(target)} stay a constant.", fix, _LICENCES)
+            yield Reading(f"Keep the graph, and let {quoted(target)} stay a constant.", fix, _MAY_CHANGE)
 
 
 RULE = Rule("RLF102", "cut-graph", find, errors=(NO_GRAPH, *NUMPY_ERRORS, "has no attribute 'backward'"))

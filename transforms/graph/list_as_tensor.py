@@ -24,21 +24,39 @@ import ast
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from rlfix.analysis.calls import method_call
-from rlfix.analysis.facts import Facts
-from rlfix.analysis.interpreter.joining import common_shape
-from rlfix.analysis.library import shapes
-from rlfix.analysis.library.layers import FUNCTIONAL
-from rlfix.analysis.library.operations import JOINS, LOSSES, OPERATIONS
-from rlfix.analysis.module import AnySite, Site, is_a
-from rlfix.analysis.scopes import unused_name, variable
-from rlfix.analysis.tree import last_name
-from rlfix.analysis.values import OTHER, Const, Instance, Node, Shape, element_count, is_tensor
-from rlfix.analysis.wording import line_of, quoted, shape_text
-from rlfix.repair import syntax
-from rlfix.repair.readings import as_advice
-from rlfix.repair.rule import Finding, Kind, Reading, Rewrite, Rule, advice, safe_if
-from rlfix.repair.syntax import Transform, cst
+from rlfix.kit.code import AnySite, Site, is_a, last_name, method_call, unused_name, variable
+from rlfix.kit.facts import (
+    FUNCTIONAL,
+    JOINS,
+    LOSSES,
+    OPERATIONS,
+    OTHER,
+    Const,
+    Facts,
+    Instance,
+    Node,
+    Shape,
+    common_shape,
+    element_count,
+    is_tensor,
+    shapes,
+)
+from rlfix.kit.rule import (
+    Finding,
+    Kind,
+    Reading,
+    Rewrite,
+    Rule,
+    Transform,
+    advice,
+    as_advice,
+    cst,
+    line_of,
+    quoted,
+    safe_if,
+    shape_text,
+    syntax,
+)
 
 from ._joining import joining, rank_to_match, sequences
 from ._list_readings import arrangements, axis_readings, joined, taken_for_tensors
@@ -70,7 +88,7 @@ def find(facts: Facts) -> Iterator[Finding]:
         operand = negation.at(negation.node.operand)
         if isinstance(negation.node.op, ast.USub) and _holds_tensors(facts, operand):
             uses.append(_Use(operand, negation, "a list cannot be negated", _other_operand(negation)))
-    return (_converted(facts, use) for use in uses if facts.from_run or not _is_asked_its_type(use.site))
+    return (_converted(facts, use) for use in uses if facts.is_exact or not _is_asked_its_type(use.site))
 
 
 def _is_asked_its_type(site: AnySite) -> bool:
@@ -185,7 +203,7 @@ def _stacked(facts: Facts, use: _Use, message: str, item: Shape, are_tensors: bo
     torch, imports = syntax.torch_name(site)
     fix = [Rewrite(site, joining(torch, item, rank, lists[0].kind == "deque")), *imports]
     finding = Finding(site, message, safe_if(are_tensors and (rank is not None or is_free)), fix, use.symptom)
-    is_unsettled = facts.from_run and finding.kind is not Kind.SAFE
+    is_unsettled = facts.is_exact and finding.kind is not Kind.SAFE
     return as_advice(finding, "Stack it.", because="Its items differ in shape.") if is_unsettled else finding
 
 

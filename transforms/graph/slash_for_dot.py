@@ -17,15 +17,9 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from rlfix.analysis.facts import Facts
-from rlfix.analysis.library import shapes
-from rlfix.analysis.library.operations import CASTS, OPERATIONS
-from rlfix.analysis.scopes import bound_names, is_builtin
-from rlfix.analysis.values import UNKNOWN
-from rlfix.analysis.wording import quoted
-from rlfix.repair import syntax
-from rlfix.repair.rule import Finding, Reading, Rewrite, Rule, advice, safe_if
-from rlfix.repair.syntax import cst
+from rlfix.kit.code import bound_names, is_builtin
+from rlfix.kit.facts import CASTS, OPERATIONS, UNKNOWN, Facts, shapes
+from rlfix.kit.rule import Finding, Reading, Rewrite, Rule, advice, cst, quoted, safe_if, syntax
 
 _METHODS = {*OPERATIONS, *CASTS, "backward", "detach", "item", "cpu", "cuda", "numpy", "to", "max", "min"}
 
@@ -50,7 +44,7 @@ def find(facts: Facts) -> Iterator[Finding]:
             alias.name == "*" for site in division.module.every(ast.ImportFrom) for alias in site.node.names
         )
         raised = facts.failure is not None and facts.failure.path[-1].statement is division.statement
-        if facts.from_run and not raised:
+        if not facts.may_raise_within(division.statement, ""):
             continue
         fix = [Rewrite(division, _dotted)]
         message = f"There is no function `{name}()` to divide by; the slash in {quoted(division)} stands for a dot."

@@ -6,9 +6,8 @@ import ast
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from rlfix.analysis.calls import has_stars, method_call
-from rlfix.analysis.facts import Facts
-from rlfix.analysis.module import AnySite, is_a
+from rlfix.kit.code import AnySite, has_stars, is_a, method_call
+from rlfix.kit.facts import Facts
 
 from ._calls import Call, function_calls, last_names, method_calls
 

@@ -7,9 +7,8 @@ import re
 from collections.abc import Collection, Iterator
 from weakref import WeakKeyDictionary
 
-from rlfix.analysis.facts import Facts
-from rlfix.analysis.module import AnySite, Module, Site, is_a
-from rlfix.analysis.scopes import is_builtin, variable
+from rlfix.kit.code import AnySite, Module, Site, call_of, is_a, is_builtin, variable
+from rlfix.kit.facts import Facts
 
 from ._versions import is_fallback
 
@@ -61,11 +60,6 @@ def _candidates(facts: Facts, words: Collection[str]) -> Iterator[AnySite]:
 
 def last_names(names: Collection[str]) -> set[str]:
     return {name.rpartition(".")[2] for name in names}
-
-
-def call_of(function: AnySite) -> Call | None:
-    parent = function.parent
-    return parent if is_a(parent, ast.Call) and parent.node.func is function.node else None
 
 
 def function_calls(facts: Facts, words: Collection[str]) -> Iterator[Call]:

@@ -4,55 +4,8 @@ from __future__ import annotations
 
 import ast
 
-from rlfix.analysis.calls import method_call
-from rlfix.analysis.facts import Facts
-from rlfix.analysis.gradients import upstream
-from rlfix.analysis.library.operations import CASTS, MOVES
-from rlfix.analysis.module import AnySite, is_a
-from rlfix.analysis.roles import DETACHES
-from rlfix.analysis.values import Node, Value
-
-from ._fresh import is_constructed
-from ._usage import owns_tensor_data
-
-
-def has_no_graph(facts: Facts, site: AnySite) -> bool:
-    if method_call(site, "detach") or is_constructed(facts, site):
-        return True
-    if is_a(site, ast.Attribute) and site.node.attr == "data":
-        return owns_tensor_data(facts, site)  # that of a packed sequence, or of any other object, may have a graph
-    if getattr(site.node, "attr", "") == "grad":
-        return "create_graph" not in site.module.text
-    if any(getattr(value, "graph", None) is not False for value in facts.values(site)):
-        return False
-    values = facts.always(site)
-    return bool(values) and all(isinstance(value, Node) and _is_constant(value) for value in values)
-
-
-def _is_constant(node: Node) -> bool:
-    """Under `no_grad` everything looks constant, but a parameter, or a view of it, still requires a gradient."""
-    if node.graph is not False or node.op == "parameter":
-        return False
-    history = upstream([node], lambda x: () if x.op in DETACHES else x.inputs)
-    return not any(x.muted for x in history)
-
-
-def is_fresh(facts: Facts, site: AnySite) -> bool:
-    """Whether the expression makes a new tensor, which can be given a graph without any other getting one."""
-    if is_constructed(facts, site):
-        return True
-    if isinstance(site.node, ast.IfExp):
-        return is_fresh(facts, site.at(site.node.body)) and is_fresh(facts, site.at(site.node.orelse))
-    values = facts.always(site)
-    if method_call(site, *MOVES, *CASTS, "contiguous") or any(map(_shares_its_source, values)):
-        source = getattr(site.node.func if isinstance(site.node, ast.Call) else site.node, "value", None)
-        return isinstance(source, ast.expr) and is_fresh(facts, site.at(source))
-    return bool(values) and all(isinstance(x, Node) and x.site is site and x.op != "unknown" for x in values)
-
-
-def _shares_its_source(value: Value) -> bool:
-    """A view, the result of an in-place method, or a conversion that may have had nothing to do."""
-    return isinstance(value, Node) and (value.op in MOVES or (value.base is not None and value.op not in DETACHES))
+from rlfix.kit.code import AnySite, is_a, method_call
+from rlfix.kit.facts import Facts, Node, has_no_graph, is_fresh
 
 
 def is_redundant(facts: Facts, wrapper: AnySite, inner: AnySite) -> bool:

@@ -4,11 +4,8 @@ from __future__ import annotations
 
 import ast
 
-from rlfix.analysis.calls import keyword, method_call
-from rlfix.analysis.facts import Facts
-from rlfix.analysis.library.operations import CARRIERS
-from rlfix.analysis.module import AnySite, is_a
-from rlfix.analysis.values import Node
+from rlfix.kit.code import AnySite, is_a, keyword, method_call
+from rlfix.kit.facts import CARRIERS, Facts, Node
 
 
 def may_index_a_scalar(facts: Facts, site: AnySite) -> bool:

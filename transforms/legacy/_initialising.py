@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import ast
 
-from rlfix.analysis.facts import Facts
-from rlfix.analysis.module import AnySite, Module
-from rlfix.analysis.tree import last_name
+from rlfix.kit.code import AnySite, Module, last_name
+from rlfix.kit.facts import Facts
 
 _CONSTRUCTING = ("__init__", "reset_parameters")  # the second is torch's own name for it
 

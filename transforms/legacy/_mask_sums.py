@@ -5,12 +5,9 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from rlfix.analysis.facts import Facts
-from rlfix.analysis.interpreter.joining import agreed
-from rlfix.analysis.module import AnySite, Site, is_a
-from rlfix.analysis.wording import quoted
-from rlfix.repair import syntax
-from rlfix.repair.rule import Change, Finding, Kind, Rewrite, advice
+from rlfix.kit.code import AnySite, Site, is_a
+from rlfix.kit.facts import Facts, agreed
+from rlfix.kit.rule import Change, Finding, Kind, Rewrite, advice, quoted, syntax
 
 from ._indices import reaches_an_index, uses_of
 from ._masks import MASK_OR_POSITIONS, has_dtype

@@ -7,14 +7,9 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from rlfix.analysis.calls import keyword, method_call
-from rlfix.analysis.facts import Facts
-from rlfix.analysis.gradients import upstream
-from rlfix.analysis.module import AnySite, Module, is_a
-from rlfix.analysis.scopes import variable
-from rlfix.analysis.values import Node
-from rlfix.repair import syntax
-from rlfix.repair.rule import Rewrite
+from rlfix.kit.code import AnySite, Module, is_a, keyword, method_call, variable
+from rlfix.kit.facts import Facts, Node, upstream
+from rlfix.kit.rule import Rewrite, syntax
 
 from ._calls import Call, modules_with
 
@@ -38,7 +33,7 @@ class ByteMask:
 
 def byte_masks(facts: Facts) -> list[ByteMask]:
     makers = [module for module in modules_with(facts, _MAKES_BYTES) if _BYTES.search(module.text)]
-    has_evidence = facts.from_run or facts.run is not None or facts.failure is not None
+    has_evidence = facts.run is not None or facts.failure is not None
     masks = []
     for module in facts.modules:
         if not (has_evidence or module in makers or (makers and "masked_" in module.text)):

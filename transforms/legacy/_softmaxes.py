@@ -4,13 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from rlfix.analysis.calls import has_stars
-from rlfix.analysis.facts import Facts
-from rlfix.analysis.module import AnySite
-from rlfix.analysis.passes import calls_of, times_through
-from rlfix.analysis.values import Node, Shape, Value, nodes_in
-from rlfix.repair import syntax
-from rlfix.repair.rule import Rewrite
+from rlfix.kit.code import AnySite, has_stars
+from rlfix.kit.facts import Facts, Node, Shape, Value, calls_of, nodes_in, times_through
+from rlfix.kit.rule import Rewrite, syntax
 
 from ._calls import Call, function_calls, last_names
 
@@ -46,7 +42,7 @@ def softmaxes(facts: Facts) -> list[Softmax]:
 
 
 def _softmax(facts: Facts, call: Call) -> Softmax:
-    source, run = facts.source, facts if facts.from_run else facts.run
+    source, run = facts.source, facts.run
     followed, observed = _results(source, call), _results(run, call) if run else []
     shapes = set(map(_shape, (*followed, *observed)))
     always = set(map(_shape, facts.always(call))) if call.node.args and (not followed or None in shapes) else {None}

@@ -5,8 +5,7 @@ from __future__ import annotations
 import ast
 import re
 
-from rlfix.analysis.module import AnySite, Site
-from rlfix.analysis.scopes import variable
+from rlfix.kit.code import AnySite, Site, variable
 
 _MISSING = re.compile(r"ImportError|ModuleNotFoundError|AttributeError")
 _VERSION_TEST = re.compile(r"__version__|hasattr\((?:torch|np|numpy)\b")

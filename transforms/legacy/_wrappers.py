@@ -4,15 +4,23 @@ from __future__ import annotations
 
 import ast
 
-from rlfix.analysis.calls import has_stars, keyword
-from rlfix.analysis.facts import Facts
-from rlfix.analysis.module import LOOPS, AnySite, is_a
-from rlfix.analysis.scopes import function_name, mentions, parameters_of, variable
-from rlfix.repair import syntax
-from rlfix.repair.rule import Change, Rewrite, Signature
+from rlfix.kit.code import (
+    LOOPS,
+    AnySite,
+    call_of,
+    function_name,
+    has_stars,
+    is_a,
+    keyword,
+    mentions,
+    parameters_of,
+    variable,
+)
+from rlfix.kit.facts import Facts
+from rlfix.kit.rule import Change, Rewrite, Signature, syntax
 
 from ._arguments import may_have_effects
-from ._calls import Call, call_of
+from ._calls import Call
 
 
 def modern_wrapper(facts: Facts, wrapper: AnySite, calls: list[Call]) -> list[Change]:

@@ -20,14 +20,9 @@ import ast
 import re
 from collections.abc import Iterator
 
-from rlfix.analysis.facts import Facts
-from rlfix.analysis.gradients import upstream
-from rlfix.analysis.library import shapes
-from rlfix.analysis.module import AnySite, Site, is_a
-from rlfix.analysis.values import Node, element_count
-from rlfix.analysis.wording import quoted
-from rlfix.repair import syntax
-from rlfix.repair.rule import Change, Finding, Kind, Rewrite, Rule
+from rlfix.kit.code import AnySite, Site, is_a
+from rlfix.kit.facts import Facts, Node, element_count, shapes, upstream
+from rlfix.kit.rule import Change, Finding, Kind, Rewrite, Rule, quoted, syntax
 
 _NOT_CONVERTED = "only 0-dimensional arrays can be converted"
 _NOT_STORED = "setting an array element with a sequence"

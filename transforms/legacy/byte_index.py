@@ -14,10 +14,9 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from rlfix.analysis.facts import Facts
-from rlfix.analysis.module import AnySite, is_a
-from rlfix.analysis.wording import quoted
-from rlfix.repair.rule import Finding, Rule, safe_if
+from rlfix.kit.code import AnySite, is_a
+from rlfix.kit.facts import Facts
+from rlfix.kit.rule import Finding, Rule, quoted, safe_if
 
 from ._masks import byte_masks, is_on_tensor, to_bool
 

@@ -16,14 +16,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from rlfix.analysis.facts import Facts
-from rlfix.analysis.wording import quoted
-from rlfix.repair.rule import Finding, Kind, Licence, Rule, advice
+from rlfix.kit.facts import Facts
+from rlfix.kit.rule import Aspect, Finding, Kind, Rule, advice, quoted
 
 from ._masks import byte_masks, is_on_tensor, to_bool
 
 _ERRORS = ("only supports boolean masks", "expected BoolTensor for mask")
-_INVERSION_CHANGES: tuple[Licence, ...] = ("loss values",)
+_INVERSION_CHANGES: tuple[Aspect, ...] = ("loss values",)
 
 
 def find(facts: Facts) -> Iterator[Finding]:

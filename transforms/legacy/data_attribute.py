@@ -22,22 +22,15 @@ import ast
 from collections.abc import Iterator
 from functools import partial
 
-from rlfix.analysis.facts import Facts
-from rlfix.analysis.module import AnySite, Site, is_a
-from rlfix.analysis.overwrites import hidden_writes, through_data
-from rlfix.analysis.trace import Backward, Write
-from rlfix.analysis.values import Node
-from rlfix.analysis.wording import quoted
-from rlfix.repair import syntax
-from rlfix.repair.rule import Finding, Kind, Rewrite, Rule, safe_if
-from rlfix.repair.syntax import cst
+from rlfix.kit.code import AnySite, Site, call_of, is_a, later_uses
+from rlfix.kit.facts import Backward, Facts, Node, Write, branches_around, owns_tensor_data
+from rlfix.kit.faults import hidden_writes, through_data
+from rlfix.kit.rule import Finding, Kind, Rewrite, Rule, cst, quoted, safe_if, syntax
 
-from ._calls import call_of
 from ._detaching import is_redundant
 from ._indices import may_index_a_scalar
 from ._initialising import is_set_up
-from ._places import later_uses
-from ._usage import branches_around, endless_recursion, owns_tensor_data
+from ._recursion import endless_recursion
 
 Data = Site[ast.Attribute]
 _NEED_NO_DETACH = {"size", "shape", "dim", "ndimension", "numel", "nelement", "dtype", "is_sparse"}
@@ -131,7 +124,7 @@ def _is_written(facts: Facts, site: Data) -> bool:
     view = _last_view(site)
     if site in facts.once(_written) or _is_changed_here(view):
         return True
-    if any(_is_changed_here(_last_view(alias)) for alias in later_uses(facts, view)):
+    if any(_is_changed_here(_last_view(alias)) for alias in later_uses(view)):
         return True
     if _then(view) or facts.values(site):
         return False

@@ -16,13 +16,9 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable, Iterator
 
-from rlfix.analysis.calls import has_stars, method_call
-from rlfix.analysis.facts import Facts
-from rlfix.analysis.module import AnySite, is_a
-from rlfix.analysis.values import integer
-from rlfix.repair import syntax
-from rlfix.repair.rule import Change, Finding, Kind, Rewrite, Rule
-from rlfix.repair.syntax import as_argument, cst, replaced, string
+from rlfix.kit.code import AnySite, has_stars, is_a, method_call
+from rlfix.kit.facts import Facts, integer
+from rlfix.kit.rule import Change, Finding, Kind, Rewrite, Rule, cst, syntax
 
 from ._arguments import OldCall, flag, old_calls
 
@@ -32,24 +28,24 @@ _Fix = list[Change] | None
 def _cholesky(facts: Facts, call: OldCall) -> _Fix:
     if not (given := call.bind(("input", "upper"))):
         return None
-    upper = f", upper={as_argument(given['upper'])}" if "upper" in given else ""
-    return replaced(call.site, f"torch.linalg.cholesky({as_argument(given['input'])}{upper})")
+    upper = f", upper={syntax.as_argument(given['upper'])}" if "upper" in given else ""
+    return syntax.replaced(call.site, f"torch.linalg.cholesky({syntax.as_argument(given['input'])}{upper})")
 
 
 def _qr(facts: Facts, call: OldCall) -> _Fix:
     given = call.bind(("input", "some"))
     if not given or (some := flag(given, "some", default=True)) is None:
         return None
-    mode = "" if some else f", mode={string(call.site, 'complete')}"
-    return replaced(call.site, f"torch.linalg.qr({as_argument(given['input'])}{mode})")
+    mode = "" if some else f", mode={syntax.string(call.site, 'complete')}"
+    return syntax.replaced(call.site, f"torch.linalg.qr({syntax.as_argument(given['input'])}{mode})")
 
 
 def _chain_matmul(facts: Facts, call: OldCall) -> _Fix:
     node = call.site.node
     if node.keywords or sum(not isinstance(x, ast.Starred) for x in node.args) < 2:  # multi_dot refuses a single matrix
         return None
-    matrices = ", ".join(as_argument(call.site.at(x)) for x in node.args)
-    return replaced(call.site, f"torch.linalg.multi_dot([{matrices}])")
+    matrices = ", ".join(syntax.as_argument(call.site.at(x)) for x in node.args)
+    return syntax.replaced(call.site, f"torch.linalg.multi_dot([{matrices}])")
 
 
 def _upsample(facts: Facts, call: OldCall) -> _Fix:
@@ -59,7 +55,7 @@ def _upsample(facts: Facts, call: OldCall) -> _Fix:
     mode = call.name.rpartition("_")[2]
 
     def transform(old: cst.Call) -> cst.Call:
-        new = syntax.with_keyword(syntax.renamed(old, "interpolate"), "mode", string(call.site, mode))
+        new = syntax.with_keyword(syntax.renamed(old, "interpolate"), "mode", syntax.string(call.site, mode))
         return syntax.with_keyword(new, "align_corners", "True") if mode == "bilinear" else new
 
     return [Rewrite(call.site, transform)]
@@ -73,12 +69,14 @@ def _range(facts: Facts, call: OldCall) -> _Fix:
     step = _literal(given["step"]) if "step" in given else 1
     if not step or len(node.args) > 3:
         return None
-    start = as_argument(given["start"])
-    options = [f"{name}={as_argument(given[name])}" for name in ("dtype", "device", "requires_grad") if name in given]
+    start = syntax.as_argument(given["start"])
+    options = [
+        f"{name}={syntax.as_argument(given[name])}" for name in ("dtype", "device", "requires_grad") if name in given
+    ]
     if "dtype" not in given:  # one float among its bounds makes arange give the default dtype too
         start = f"float({start})" if _literal(given["start"]) is None else f"{_literal(given['start'])}.0"
     bounds = [start, _beyond(given["end"], 1 if step > 0 else -1), *([str(step)] if "step" in given else [])]
-    return replaced(call.site, f"torch.arange({', '.join([*bounds, *options])})")
+    return syntax.replaced(call.site, f"torch.arange({', '.join([*bounds, *options])})")
 
 
 def _literal(site: AnySite) -> int | None:

@@ -17,14 +17,12 @@ import ast
 import re
 from collections.abc import Iterator
 
-from rlfix.analysis.facts import Facts
-from rlfix.analysis.module import AnySite
-from rlfix.repair import syntax
-from rlfix.repair.rule import Change, Finding, Kind, Rewrite, Rule
-from rlfix.repair.syntax import cst, named, replaced, string
+from rlfix.kit.code import AnySite, call_of
+from rlfix.kit.facts import Facts
+from rlfix.kit.rule import Change, Finding, Kind, Rewrite, Rule, cst, syntax
 
 from ._arguments import bind, flag
-from ._calls import Call, call_of, spellings
+from ._calls import Call, spellings
 
 _OLDEST = {"autocast": (1, 12), "GradScaler": (2, 3), "custom_fwd": (2, 4), "custom_bwd": (2, 4)}
 _OLD_NAME = re.compile(r"torch\.(cuda|cpu)\.amp\.(?:autocast_mode\.|grad_scaler\.)?(\w+)")
@@ -43,17 +41,17 @@ def find(facts: Facts) -> Iterator[Finding]:
 
 def _fix(site: AnySite, device: str, name: str) -> list[Change]:
     """As a type or a base class, the old name is left alone."""
-    call, literal = call_of(site), string(site, device)
+    call, literal = call_of(site), syntax.string(site, device)
     if name.startswith("custom_"):
         if call:
             keyword = Rewrite(call, lambda node: syntax.with_keyword(node, "device_type", literal))
-            return [*replaced(site, f"torch.amp.{name}"), keyword]
+            return [*syntax.replaced(site, f"torch.amp.{name}"), keyword]
         is_decorator = site.node in getattr(site.parent.node, "decorator_list", ())
-        return replaced(site, f"torch.amp.{name}(device_type={literal})") if is_decorator else []
+        return syntax.replaced(site, f"torch.amp.{name}(device_type={literal})") if is_decorator else []
     if call is None or (name == "GradScaler" and _tests_type(site)):
         return []
     if name == "GradScaler":
-        return [*replaced(site, "torch.amp.GradScaler"), Rewrite(call, lambda node: _with_device(node, literal))]
+        return [*syntax.replaced(site, "torch.amp.GradScaler"), Rewrite(call, lambda node: _with_device(node, literal))]
     return _autocast(site, call, device)
 
 
@@ -79,12 +77,12 @@ def _autocast(site: AnySite, call: Call, device: str) -> list[Change]:
 
     def transform(node: cst.Call) -> cst.Call:
         arguments = [
-            x if x.keyword else named(x, name) for x, name in zip(node.args, _AUTOCAST_PARAMETERS, strict=False)
+            x if x.keyword else syntax.named(x, name) for x, name in zip(node.args, _AUTOCAST_PARAMETERS, strict=False)
         ]
-        new = _with_device(node.with_changes(args=arguments), string(site, device))
+        new = _with_device(node.with_changes(args=arguments), syntax.string(site, device))
         return syntax.with_keyword(new, "dtype", f"{torch}.{_DTYPES[device]}") if needs_dtype else new
 
-    return [*replaced(site, "torch.amp.autocast"), Rewrite(call, transform)]
+    return [*syntax.replaced(site, "torch.amp.autocast"), Rewrite(call, transform)]
 
 
 RULE = Rule("RLF421", "device-amp", find, modernises=True)

@@ -18,8 +18,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from itertools import pairwise
 
-from rlfix.analysis.facts import Facts
-from rlfix.repair.rule import Finding, Kind, Rule
+from rlfix.kit.facts import Facts
+from rlfix.kit.rule import Finding, Kind, Rule
 
 from ._versions import is_in_old_file
 

@@ -18,14 +18,9 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from rlfix.analysis.calls import method_call
-from rlfix.analysis.facts import Facts
-from rlfix.analysis.module import AnySite, Site, is_a
-from rlfix.analysis.values import Const, Node, Table
-from rlfix.analysis.wording import line_of, quoted
-from rlfix.repair import syntax
-from rlfix.repair.rule import Finding, Kind, Rewrite, Rule, safe_if
-from rlfix.repair.syntax import cst
+from rlfix.kit.code import AnySite, Site, is_a, method_call
+from rlfix.kit.facts import Const, Facts, Node, Table
+from rlfix.kit.rule import Finding, Kind, Rewrite, Rule, cst, line_of, quoted, safe_if, syntax
 
 from ._indices import is_index_of_extreme, may_index_a_scalar
 
@@ -36,8 +31,8 @@ def find(facts: Facts) -> Iterator[Finding]:
     findings = list(_taken_as_numbers(facts))
     yield from findings
     reported = {finding.site for finding in findings}
-    for site in () if facts.from_run else facts.around(ast.Subscript, r"\]\.data\[0\]"):
-        if site not in reported and _is_index_of_unknown_rank(facts, site):
+    for site in facts.around(ast.Subscript, r"\]\.data\[0\]"):
+        if site not in reported and facts.may_raise(site, *_ERRORS) and _is_index_of_unknown_rank(facts, site):
             message = f"{quoted(site)} is an index. If it is a single one, it was a number and is now a tensor."
             yield Finding(site, message, Kind.NEEDS_EVIDENCE, [Rewrite(site, _as_number(through_data=True))])
 
@@ -56,7 +51,7 @@ def _taken_as_numbers(facts: Facts) -> Iterator[Finding]:
         raised = facts.raised_at(user, *_ERRORS)
         for node in _elements(facts, use):
             site = node.site
-            if not is_a(site, ast.Subscript) or (facts.from_run and not raised):
+            if not is_a(site, ast.Subscript) or not facts.may_raise_within(user, *_ERRORS):
                 continue
             is_old = getattr(site.node.value, "attr", "") == "data"
             if raised or (is_old and node.dtype == "int64"):

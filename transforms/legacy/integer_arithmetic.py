@@ -20,14 +20,9 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from rlfix.analysis.calls import method_call
-from rlfix.analysis.facts import Facts
-from rlfix.analysis.module import AnySite, is_a
-from rlfix.analysis.values import Const
-from rlfix.analysis.wording import quoted
-from rlfix.repair import syntax
-from rlfix.repair.rule import Change, Finding, Kind, Rewrite, Rule, advice
-from rlfix.repair.syntax import cst
+from rlfix.kit.code import AnySite, is_a, method_call
+from rlfix.kit.facts import Const, Facts
+from rlfix.kit.rule import Change, Finding, Kind, Rewrite, Rule, advice, cst, quoted, syntax
 
 from ._indices import indexed_by, uses_of
 from ._mask_sums import mask_arithmetic

@@ -16,12 +16,9 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator, Sequence
 
-from rlfix.analysis.calls import has_stars
-from rlfix.analysis.facts import Facts
-from rlfix.analysis.module import AnySite, is_a
-from rlfix.analysis.wording import quoted
-from rlfix.repair.rule import Finding, Kind, Rewrite, Rule
-from rlfix.repair.syntax import cst, named, with_arguments
+from rlfix.kit.code import AnySite, has_stars, is_a
+from rlfix.kit.facts import Facts
+from rlfix.kit.rule import Finding, Kind, Rewrite, Rule, cst, quoted, syntax
 
 from ._arguments import may_have_effects
 from ._calls import Call, function_calls, method_calls
@@ -78,8 +75,8 @@ def _finding(facts: Facts, call: Call, form: tuple[str, ...]) -> Finding:
     def transform(node: cst.Call) -> cst.Call:
         old = list(zip(node.args, form, strict=False))
         tensors = [argument for argument, name in old if not name]
-        factors = [named(argument, name) for argument, name in old if name]
-        return with_arguments(node, [*tensors, *factors, *node.args[len(form) :]])
+        factors = [syntax.named(argument, name) for argument, name in old if name]
+        return syntax.with_arguments(node, [*tensors, *factors, *node.args[len(form) :]])
 
     message = f"The factor now follows the tensors, as {' and '.join(f'{name}=' for name in form if name)}."
     return Finding(call, message, Kind.SAFE, [Rewrite(call, transform)])

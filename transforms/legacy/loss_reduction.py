@@ -16,12 +16,9 @@ import ast
 from collections.abc import Iterator
 from itertools import repeat
 
-from rlfix.analysis.calls import has_stars, keyword
-from rlfix.analysis.facts import Facts
-from rlfix.analysis.wording import quoted
-from rlfix.repair import syntax
-from rlfix.repair.rule import Finding, Kind, Rewrite, Rule
-from rlfix.repair.syntax import cst, named, string, with_arguments
+from rlfix.kit.code import has_stars, keyword
+from rlfix.kit.facts import Facts
+from rlfix.kit.rule import Finding, Kind, Rewrite, Rule, cst, quoted, syntax
 
 from ._calls import Call, function_calls
 
@@ -86,11 +83,11 @@ def _switches(call: Call, name: str) -> Iterator[Finding]:
 
     def transform(node: cst.Call) -> cst.Call:
         kept = [
-            named(given, name) if name and not given.keyword else given
+            syntax.named(given, name) if name and not given.keyword else given
             for given, name in zip(node.args, names, strict=True)
             if name not in _SWITCHES
         ]
-        return with_arguments(node, [*kept, *syntax.arguments(f"reduction={string(call, reduction)}")])
+        return syntax.with_arguments(node, [*kept, *syntax.arguments(f"reduction={syntax.string(call, reduction)}")])
 
     yield Finding(call, "size_average and reduce have become reduction.", Kind.SAFE, [Rewrite(call, transform)])
 

@@ -14,11 +14,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from rlfix.analysis.calls import has_stars, keyword
-from rlfix.analysis.facts import Facts
-from rlfix.analysis.wording import quoted
-from rlfix.repair import syntax
-from rlfix.repair.rule import Finding, Rewrite, Rule, safe_if
+from rlfix.kit.code import has_stars, keyword
+from rlfix.kit.facts import Facts
+from rlfix.kit.rule import Finding, Rewrite, Rule, quoted, safe_if, syntax
 
 from ._calls import Call, function_calls, method_calls
 

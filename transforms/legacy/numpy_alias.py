@@ -17,12 +17,9 @@ import ast
 import re
 from collections.abc import Iterator
 
-from rlfix.analysis.facts import Facts
-from rlfix.analysis.module import Site
-from rlfix.analysis.scopes import bound_names
-from rlfix.analysis.wording import quoted
-from rlfix.repair.rule import Finding, Kind, Rewrite, Rule, advice
-from rlfix.repair.syntax import cst
+from rlfix.kit.code import Site, bound_names
+from rlfix.kit.facts import Facts
+from rlfix.kit.rule import Finding, Kind, Rewrite, Rule, advice, cst, quoted
 
 from ._versions import is_fallback
 

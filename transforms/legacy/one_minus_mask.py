@@ -17,12 +17,9 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from rlfix.analysis.facts import Facts
-from rlfix.analysis.module import AnySite, Site, is_a
-from rlfix.analysis.wording import quoted
-from rlfix.repair import syntax
-from rlfix.repair.rule import Finding, Kind, Rewrite, Rule, advice
-from rlfix.repair.syntax import cst
+from rlfix.kit.code import AnySite, Site, is_a
+from rlfix.kit.facts import Facts
+from rlfix.kit.rule import Finding, Kind, Rewrite, Rule, advice, cst, quoted, syntax
 
 from ._calls import may_hold_tensors
 from ._indices import indexed_by, reaches_an_index, uses_of

@@ -23,12 +23,9 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from rlfix.analysis.calls import method_call
-from rlfix.analysis.facts import Facts
-from rlfix.analysis.module import AnySite, Site, is_a
-from rlfix.analysis.scopes import class_of, receiver_name, variable
-from rlfix.repair.rule import Finding, Kind, Rule
-from rlfix.repair.syntax import replaced
+from rlfix.kit.code import AnySite, Site, class_of, is_a, method_call, receiver_name, variable
+from rlfix.kit.facts import Facts
+from rlfix.kit.rule import Finding, Kind, Rule, syntax
 
 from ._calls import modules_with
 
@@ -44,7 +41,7 @@ def find(facts: Facts) -> Iterator[Finding]:
             owner = class_of(statement) if _sets_step_to_zero(statement.node) else None
             if owner and _is_state(statement.at(statement.node.targets[0])) and _uses_torchs_step(facts, owner):
                 message = f"{owner.node.name} presets the step count to a number, and torch now needs a tensor."
-                fix = replaced(statement.at(statement.node.value), "torch.tensor(0.0)")
+                fix = syntax.replaced(statement.at(statement.node.value), "torch.tensor(0.0)")
                 yield Finding(statement, message, Kind.SAFE, fix)
 
 

@@ -12,9 +12,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from rlfix.analysis.facts import Facts
-from rlfix.analysis.wording import quoted
-from rlfix.repair.rule import Finding, Rule, advice
+from rlfix.kit.facts import Facts
+from rlfix.kit.rule import Finding, Rule, advice, quoted
 
 from ._calls import method_calls
 

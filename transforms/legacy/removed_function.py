@@ -16,10 +16,9 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable, Iterator
 
-from rlfix.analysis.facts import Facts
-from rlfix.analysis.module import AnySite, is_a
-from rlfix.repair.rule import Change, Finding, Kind, Rewrite, Rule, advice
-from rlfix.repair.syntax import as_argument, cst, replaced, string
+from rlfix.kit.code import AnySite, is_a
+from rlfix.kit.facts import Facts
+from rlfix.kit.rule import Change, Finding, Kind, Rewrite, Rule, advice, cst, syntax
 
 from ._arguments import OldCall, flag, may_have_effects, old_calls
 
@@ -31,14 +30,16 @@ def _first_result(call: OldCall, field: str, expression: str) -> _Fix:
     """Puts `expression` in the place of the first of the call's two results, if the second is not used."""
     user = call.site.parent
     if is_a(user, ast.Attribute) and user.node.attr == field:
-        return replaced(user, expression)
+        return syntax.replaced(user, expression)
     if is_a(user, ast.Subscript) and isinstance(user.node.slice, ast.Constant) and user.node.slice.value == 0:
-        return replaced(user, expression)
+        return syntax.replaced(user, expression)
     if is_a(user, ast.Assign) and len(user.node.targets) == 1:
         pair = user.at(user.node.targets[0])
         if is_a(pair, ast.Tuple) and len(pair.node.elts) == 2 and _is_unread(pair.at(pair.node.elts[1])):
             first = Rewrite(user, _assigning_first)
-            return None if isinstance(pair.node.elts[0], ast.Starred) else [first, *replaced(call.site, expression)]
+            return (
+                None if isinstance(pair.node.elts[0], ast.Starred) else [first, *syntax.replaced(call.site, expression)]
+            )
     return None
 
 
@@ -59,7 +60,7 @@ def _solve(facts: Facts, call: OldCall) -> _Fix:
     given = call.bind(("input", "A"))
     if not given or "A" not in given:
         return None
-    matrix, sides = as_argument(given["A"]), as_argument(given["input"])
+    matrix, sides = syntax.as_argument(given["A"]), syntax.as_argument(given["input"])
     keeps_order = all(may_have_effects(facts, argument) for argument in given.values())
     arguments = f"B={sides}, A={matrix}" if keeps_order else f"{matrix}, {sides}"
     return _first_result(call, "solution", f"torch.linalg.solve({arguments})")
@@ -69,23 +70,25 @@ def _symeig(facts: Facts, call: OldCall) -> _Fix:
     given = call.bind(("input", "eigenvectors", "upper"))
     if not given or (upper := flag(given, "upper", default=True)) is None:
         return None
-    arguments = as_argument(given["input"]) + (f", UPLO={string(call.site, 'U')}" if upper else "")
+    arguments = syntax.as_argument(given["input"]) + (f", UPLO={syntax.string(call.site, 'U')}" if upper else "")
     vectors = flag(given, "eigenvectors", default=False)
     if vectors:
-        return replaced(call.site, f"torch.linalg.eigh({arguments})")
+        return syntax.replaced(call.site, f"torch.linalg.eigh({arguments})")
     return None if vectors is None else _first_result(call, "eigenvalues", f"torch.linalg.eigvalsh({arguments})")
 
 
 def _potrf(facts: Facts, call: OldCall) -> _Fix:
     if not (given := call.bind(("a", "upper"))):
         return None
-    upper = as_argument(given["upper"]) if "upper" in given else "True"
-    return replaced(call.site, f"torch.linalg.cholesky({as_argument(given['a'])}, upper={upper})")
+    upper = syntax.as_argument(given["upper"]) if "upper" in given else "True"
+    return syntax.replaced(call.site, f"torch.linalg.cholesky({syntax.as_argument(given['a'])}, upper={upper})")
 
 
 def _matrix_rank(facts: Facts, call: OldCall) -> _Fix:
     given = call.bind(("input",))
-    return replaced(call.site, f"torch.linalg.matrix_rank({as_argument(given['input'])})") if given else None
+    return (
+        syntax.replaced(call.site, f"torch.linalg.matrix_rank({syntax.as_argument(given['input'])})") if given else None
+    )
 
 
 _SOLVE = "torch.linalg.solve, which takes the matrix first and returns only the solution"

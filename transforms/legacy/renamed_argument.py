@@ -15,11 +15,9 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from rlfix.analysis.calls import keyword, method_call
-from rlfix.analysis.facts import Facts
-from rlfix.repair.rule import Finding, Kind, Rewrite, Rule, advice
-from rlfix.repair.syntax import cst
-from rlfix.sources.keywords import ASYNC_MASK
+from rlfix.kit.code import ASYNC_MASK, keyword, method_call
+from rlfix.kit.facts import Facts
+from rlfix.kit.rule import Finding, Kind, Rewrite, Rule, advice, cst
 
 from ._calls import Call
 

@@ -14,8 +14,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from rlfix.analysis.facts import Facts
-from rlfix.repair.rule import Finding, Kind, Rule
+from rlfix.kit.facts import Facts
+from rlfix.kit.rule import Finding, Kind, Rule
 
 from ._calls import last_names, modules_with, spellings
 from ._renaming import renaming

@@ -18,26 +18,18 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from rlfix.analysis.calls import keyword, method_call
-from rlfix.analysis.facts import Facts
-from rlfix.analysis.module import AnySite, Site, is_a
-from rlfix.analysis.scopes import variable
-from rlfix.analysis.values import Node, Value
-from rlfix.analysis.wording import quoted
-from rlfix.repair import syntax
-from rlfix.repair.rule import Finding, Rewrite, Rule, safe_if
-from rlfix.repair.syntax import cst
+from rlfix.kit.code import AnySite, Site, call_of, is_a, keyword, method_call, places_in, variable
+from rlfix.kit.facts import Facts, Node, Value
+from rlfix.kit.rule import Finding, Rewrite, Rule, cst, quoted, safe_if, syntax
 
-from ._calls import call_of
 from ._indices import is_index_of_extreme
-from ._places import places_in
 
 _ERRORS = ("invalid index of a 0-dim tensor", "too many indices for")
 _READS = ("detach", "cpu", "numpy")
 
 
 def find(facts: Facts) -> Iterator[Finding]:
-    old = () if facts.from_run else facts.around(ast.Subscript, r"\.data[\w.()]*\[0\]")
+    old = facts.around(ast.Subscript, r"\.data[\w.()]*\[0\]")
     for site in dict.fromkeys([*facts.reached(ast.Subscript), *old]):
         index = site.node.slice
         if isinstance(index, ast.Constant) and index.value == 0 and isinstance(site.node.ctx, ast.Load):
@@ -48,7 +40,11 @@ def _first_element(facts: Facts, site: Site[ast.Subscript]) -> Iterator[Finding]
     tensor, steps = _unwrapped(site.at(site.node.value))
     values = facts.values(tensor)
     raised = facts.raised_at(site, *_ERRORS)
-    if not all(map(_may_be_scalar, values)) or (facts.from_run and not raised) or is_index_of_extreme(tensor):
+    if (
+        not all(map(_may_be_scalar, values))
+        or not facts.may_raise_within(site, *_ERRORS)
+        or is_index_of_extreme(tensor)
+    ):
         return
     is_scalar = {getattr(value, "rank", None) for value in values} == {0}
     is_old = "data" in steps
@@ -78,7 +74,7 @@ def _unwrapped(site: AnySite) -> tuple[AnySite, list[str]]:
 
 def _is_differentiated(facts: Facts, tensor: AnySite) -> bool:
     """backward() without a gradient takes only a tensor of one element."""
-    uses = places_in(facts, tensor.scope).reads.get(variable(tensor.node) or "", [])
+    uses = places_in(tensor.scope).reads.get(variable(tensor.node) or "", [])
     if any(use.start > tensor.start and _is_reduced(use) for use in uses):
         return False
     calls = (call_of(use.parent) for use in uses if getattr(use.parent.node, "attr", "") == "backward")

@@ -13,9 +13,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from rlfix.analysis.facts import Facts
-from rlfix.analysis.wording import quoted, shape_text
-from rlfix.repair.rule import Finding, Reading, Rule, advice
+from rlfix.kit.facts import Facts
+from rlfix.kit.rule import Finding, Reading, Rule, advice, quoted, shape_text
 
 from ._softmaxes import implicit_axis, softmaxes
 

@@ -17,9 +17,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from rlfix.analysis.facts import Facts
-from rlfix.analysis.wording import quoted
-from rlfix.repair.rule import Finding, Kind, Rule
+from rlfix.kit.facts import Facts
+from rlfix.kit.rule import Finding, Kind, Rule, quoted
 
 from ._softmaxes import implicit_axis, softmaxes
 

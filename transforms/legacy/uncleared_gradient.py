@@ -22,16 +22,9 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from rlfix.analysis.facts import Facts
-from rlfix.analysis.gaps import Unzeroed
-from rlfix.analysis.gradients import Training
-from rlfix.analysis.library import modules
-from rlfix.analysis.module import AnySite
-from rlfix.analysis.scopes import mentions
-from rlfix.analysis.trace import Backward, Clear, Loan
-from rlfix.analysis.values import Node, is_module
-from rlfix.analysis.wording import line_of
-from rlfix.repair.rule import Finding, Insert, Kind, Rule, advice
+from rlfix.kit.code import AnySite, mentions
+from rlfix.kit.facts import Backward, Clear, Facts, Loan, Node, Training, is_module, parameters
+from rlfix.kit.rule import Finding, Insert, Kind, Rule, Unzeroed, advice, line_of
 
 _MESSAGE = "The gradients of this backward call are never cleared, so every step applies all the earlier ones again."
 _CHOICE = "Call zero_grad on the model that this loss comes from, once for each step."
@@ -43,12 +36,12 @@ def find(facts: Facts) -> Iterator[Finding]:
             site, leaves = backward.site, training.graph(backward).leaves
             loans = [loan for loan in training.trace.every(Loan) if loan.owner in leaves]
             # The source cannot see every way to clear a gradient, so only a run may say that none is taken.
-            if site is None or not (loans or facts.from_run):
+            if site is None or not (loans or facts.is_exact):
                 continue
             message = _MESSAGE
             if loans:
                 message += f" zero_grad no longer reaches them through the loan at {line_of(loans[0].site, site)}."
-            assumes = [] if facts.from_run else [Unzeroed(leaves)]
+            assumes = [] if facts.is_exact else [Unzeroed(leaves)]
             if fix := _clearing(facts, training, backward, {loan.owner for loan in loans}):
                 yield Finding(fix.anchor, message, Kind.SAFE, [fix], site, may_change=["feeds"], assumes=assumes)
             else:
@@ -65,8 +58,8 @@ def _clearing(facts: Facts, training: Training, backward: Backward, owners: set[
     return Insert(anchor.statement, f"{name}.zero_grad()") if name else None
 
 
-def _owns(facts: Facts, site: AnySite, parameters: set[Node]) -> bool:
-    return any(is_module(value) and parameters <= set(modules.parameters(value)) for value in facts.values(site))
+def _owns(facts: Facts, site: AnySite, weights: set[Node]) -> bool:
+    return any(is_module(value) and weights <= set(parameters(value)) for value in facts.values(site))
 
 
 RULE = Rule("RLF406", "uncleared-gradient", find)

@@ -22,21 +22,14 @@ import ast
 from collections.abc import Iterator
 from functools import partial
 
-from rlfix.analysis.calls import has_stars
-from rlfix.analysis.facts import Facts
-from rlfix.analysis.library.dispatch import VARIABLE
-from rlfix.analysis.library.operations import FACTORIES
-from rlfix.analysis.module import AnySite, Site, is_a
-from rlfix.analysis.scopes import variable
-from rlfix.analysis.wording import quoted
-from rlfix.repair import syntax
-from rlfix.repair.rule import Change, Delete, Finding, Kind, Rewrite, Rule, advice
-from rlfix.repair.syntax import cst, replaced
+from rlfix.kit.code import AnySite, Site, call_of, has_stars, is_a, variable
+from rlfix.kit.facts import FACTORIES, VARIABLE, Facts, has_no_graph, is_fresh
+from rlfix.kit.rule import Change, Delete, Finding, Kind, Rewrite, Rule, advice, cst, quoted, syntax
 
 from ._arguments import bind, flag, may_have_effects
-from ._calls import Call, call_of
-from ._detaching import has_no_graph, is_fresh, is_redundant
-from ._usage import endless_recursion
+from ._calls import Call
+from ._detaching import is_redundant
+from ._recursion import endless_recursion
 from ._wrappers import modern_wrapper
 
 _MESSAGE = "Variable is deprecated; tensors have taken its place."
@@ -74,12 +67,12 @@ def _volatile_flag(facts: Facts, site: Site[ast.Attribute]) -> Iterator[Finding]
 
 def _as_value(facts: Facts, site: AnySite) -> list[Change]:
     if _is_in_annotation(site):
-        return replaced(site, "torch.Tensor")
+        return syntax.replaced(site, "torch.Tensor")
     user = site.parent.parent if is_a(site.parent, ast.Tuple) else site.parent
     if facts.callee(user) == "isinstance":
         others = [facts.name(site.at(x)) for x in getattr(site.parent.node, "elts", ()) if x is not site.node]
-        return replaced(site.parent if others == ["torch.Tensor"] else site, "torch.Tensor")
-    return replaced(site, "torch.Tensor.detach") if facts.callee(user) == "map" else []
+        return syntax.replaced(site.parent if others == ["torch.Tensor"] else site, "torch.Tensor")
+    return syntax.replaced(site, "torch.Tensor.detach") if facts.callee(user) == "map" else []
 
 
 def _is_in_annotation(site: AnySite) -> bool:

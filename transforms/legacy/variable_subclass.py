@@ -24,15 +24,11 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from rlfix.analysis.calls import method_call
-from rlfix.analysis.facts import Facts
-from rlfix.analysis.library.dispatch import VARIABLE
-from rlfix.analysis.module import AnySite, Site, is_a
-from rlfix.analysis.naming import aliases_of
-from rlfix.repair.indenting import reindented
-from rlfix.repair.rule import Delete, Finding, Insert, Kind, Rule, advice
+from rlfix.kit.code import AnySite, Site, aliases_of, call_of, is_a, method_call
+from rlfix.kit.facts import VARIABLE, Facts
+from rlfix.kit.rule import Delete, Finding, Insert, Kind, Rule, advice, reindented
 
-from ._calls import Call, call_of, spellings
+from ._calls import Call, spellings
 
 _FLAGS = ("requires_grad", "volatile")
 _ERRORS = ("Expected all tensors to be on the same device", "should be the same")

@@ -18,20 +18,15 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from rlfix.analysis.calls import method_call
-from rlfix.analysis.facts import Facts
-from rlfix.analysis.library.dispatch import VARIABLE
-from rlfix.analysis.module import AnySite, Site, is_a
-from rlfix.analysis.wording import quoted
-from rlfix.repair import syntax
-from rlfix.repair.rule import Change, Finding, Kind, Licence, Rewrite, Rule, advice
-from rlfix.repair.syntax import as_argument, replaced
+from rlfix.kit.code import AnySite, Site, is_a, method_call
+from rlfix.kit.facts import VARIABLE, Facts
+from rlfix.kit.rule import Aspect, Change, Finding, Kind, Rewrite, Rule, advice, quoted, syntax
 
 from ._calls import spellings
 
 _NEGATED = (ast.NotEq, ast.IsNot, ast.NotIn)
 _TESTS = (ast.Eq, ast.Is, ast.In, *_NEGATED)
-_MAY_CHANGE: tuple[Licence, ...] = ("loss values", "feeds", "cuts")
+_MAY_CHANGE: tuple[Aspect, ...] = ("loss values", "feeds", "cuts")
 
 
 def find(facts: Facts) -> Iterator[Finding]:
@@ -53,7 +48,7 @@ def find(facts: Facts) -> Iterator[Finding]:
             choice = "Test isinstance(..., torch.Tensor), and move the tensor to its device in either case."
             yield advice(test, message, choice)
         else:
-            fix = replaced(site, "torch.Tensor") if len(types) > 1 else _as_isinstance(test, subject)
+            fix = syntax.replaced(site, "torch.Tensor") if len(types) > 1 else _as_isinstance(test, subject)
             yield Finding(test, message, Kind.SAFE, fix, may_change=_MAY_CHANGE)
 
 
@@ -74,7 +69,7 @@ def _decides_a_move(test: AnySite) -> bool:
 def _as_isinstance(test: Site[ast.Compare], subject: AnySite) -> list[Change]:
     torch, imports = syntax.torch_name(test)
     negation = "not " if isinstance(test.node.ops[0], _NEGATED) else ""
-    new = f"{negation}isinstance({as_argument(subject)}, {torch}.Tensor)"
+    new = f"{negation}isinstance({syntax.as_argument(subject)}, {torch}.Tensor)"
     return [Rewrite(test, syntax.becomes(new)), *imports]
 
 

@@ -21,17 +21,9 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from rlfix.analysis.calls import holders
-from rlfix.analysis.facts import Facts
-from rlfix.analysis.gradients import Graph, Training, upstream, value_inputs
-from rlfix.analysis.module import AnySite, is_a
-from rlfix.analysis.roles import DETACHES
-from rlfix.analysis.trace import Backward
-from rlfix.analysis.values import Node
-from rlfix.analysis.wording import line_of, quoted
-from rlfix.repair import syntax
-from rlfix.repair.rule import Finding, Kind, Rewrite, Rule, advice
-from rlfix.repair.syntax import cst
+from rlfix.kit.code import AnySite, holders, is_a
+from rlfix.kit.facts import Backward, Facts, Graph, Node, Training, roles, upstream, value_inputs
+from rlfix.kit.rule import Finding, Kind, Rewrite, Rule, advice, cst, line_of, quoted, syntax
 
 _End = tuple[Node | None, Node]  # the last volatile value, after the operation that takes it, if one does
 
@@ -54,7 +46,7 @@ def _cleared_at(node: Node) -> AnySite | None:
 
 def _targets(training: Training, backward: Backward) -> Iterator[Finding]:
     graph = training.graph(backward)
-    history = upstream(backward.roots, lambda x: () if x.op in DETACHES or x.kind != "tensor" else x.inputs)
+    history = upstream(backward.roots, lambda x: () if x.op in roles.DETACHES or x.kind != "tensor" else x.inputs)
     inputs = [node for node in history if node.op == "volatile"]
     volatile = upstream(inputs, lambda node: () if _cleared_at(node) else history[node])
     cleared = [node for node in volatile if node in graph and _cleared_at(node)]

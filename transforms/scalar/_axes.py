@@ -4,17 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from rlfix.analysis.gradients import gradient_inputs, upstream, value_inputs
-from rlfix.analysis.library.operations import JOINS, LOSSES
-from rlfix.analysis.pairing import is_elementwise
-from rlfix.analysis.values import Node, is_wide
+from rlfix.kit.facts import JOINS, LOSSES, Node, gradient_inputs, is_wide, upstream, value_inputs
+from rlfix.kit.faults import is_elementwise
 
 _DROP_AXES = {"sum", "mean", "norm", "logsumexp", "amax", "amin", "max", "min", "std", "var", "squeeze"}
 _RESHAPE = {"view", "reshape", "unflatten", "unsqueeze", "t", "transpose", "permute"}
 
 
 def makers(loss: Node) -> Iterator[tuple[Node, int]]:
-    """For each axis that no data is paired with: as far back as it can be followed, and its place there, from the end."""
+    """For each axis that meets no data: the earliest tensor known to have it, and its place there, from the end."""
     for axis in range(-(loss.rank or 0), 0):
         pending = [(loss, axis)] if _size(loss, axis) not in (1, None) else []
         for node, at in pending:

@@ -6,20 +6,22 @@ import ast
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from rlfix.analysis import roles
-from rlfix.analysis.calls import holders, method_call
-from rlfix.analysis.facts import Facts
-from rlfix.analysis.gradients import gradient_inputs, upstream, value_inputs
-from rlfix.analysis.library.operations import CARRIERS, LOSSES
-from rlfix.analysis.module import AnySite, is_a
-from rlfix.analysis.pairing import UNCHANGED, is_elementwise
-from rlfix.analysis.scopes import definition, preceding, spelled_out, variable
-from rlfix.analysis.tree import last_name
-from rlfix.analysis.values import Const, Node, element_count, is_wide
-from rlfix.analysis.wording import line_of, quoted
-from rlfix.repair import syntax
-from rlfix.repair.rule import Reading, Rewrite
-from rlfix.repair.syntax import cst
+from rlfix.kit.code import AnySite, definition, holders, is_a, last_name, method_call, preceding, spelled_out, variable
+from rlfix.kit.facts import (
+    CARRIERS,
+    LOSSES,
+    Const,
+    Facts,
+    Node,
+    element_count,
+    gradient_inputs,
+    is_wide,
+    roles,
+    upstream,
+    value_inputs,
+)
+from rlfix.kit.faults import UNCHANGED, is_elementwise
+from rlfix.kit.rule import Reading, Rewrite, cst, line_of, quoted, syntax
 
 from . import _axes
 

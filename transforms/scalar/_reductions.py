@@ -4,9 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from rlfix.analysis.gradients import Graph
-from rlfix.analysis.library.operations import LOSSES
-from rlfix.analysis.values import Node, element_count
+from rlfix.kit.facts import LOSSES, Graph, Node, element_count
 
 
 def scalars_times_vectors(graph: Graph) -> Iterator[tuple[Node, Node, Node]]:

@@ -4,13 +4,8 @@ from __future__ import annotations
 
 import ast
 
-from rlfix.analysis.facts import Facts
-from rlfix.analysis.gradients import Training, upstream
-from rlfix.analysis.library.operations import CARRIERS
-from rlfix.analysis.module import Stack, is_a
-from rlfix.analysis.scopes import variable
-from rlfix.analysis.trace import Backward
-from rlfix.analysis.values import Node
+from rlfix.kit.code import Stack, is_a, variable
+from rlfix.kit.facts import CARRIERS, Backward, Facts, Node, Training, upstream
 
 
 def is_made_for_slopes(facts: Facts, training: Training, backward: Backward) -> bool | None:

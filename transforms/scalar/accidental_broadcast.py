@@ -22,18 +22,10 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from rlfix.analysis.broadcasts import Broadcast, broadcasts, harmful_broadcasts, stretched_predictions
-from rlfix.analysis.calls import holders, keyword, method_call
-from rlfix.analysis.facts import Facts
-from rlfix.analysis.gradients import upstream, value_inputs
-from rlfix.analysis.library.operations import LOSSES
-from rlfix.analysis.module import AnySite
-from rlfix.analysis.pairing import is_elementwise
-from rlfix.analysis.values import Node
-from rlfix.analysis.wording import quoted, shape_text
-from rlfix.repair import syntax
-from rlfix.repair.readings import as_advice
-from rlfix.repair.rule import Finding, Rewrite, Rule, advice, safe_if
+from rlfix.kit.code import AnySite, holders, keyword, method_call
+from rlfix.kit.facts import LOSSES, Facts, Node, upstream, value_inputs
+from rlfix.kit.faults import Broadcast, broadcasts, harmful_broadcasts, is_elementwise, stretched_predictions
+from rlfix.kit.rule import Finding, Rewrite, Rule, advice, as_advice, quoted, safe_if, shape_text, syntax
 
 _PAIRWISE = "If every pair is meant, write both axes out: a[:, None] and b[None, :]."
 

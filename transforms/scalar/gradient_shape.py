@@ -19,16 +19,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from rlfix.analysis.calls import holders
-from rlfix.analysis.facts import Facts
-from rlfix.analysis.module import AnySite
-from rlfix.analysis.scopes import unused_name, variable
-from rlfix.analysis.trace import Backward
-from rlfix.analysis.values import Node, element_count, is_wide
-from rlfix.analysis.wording import quoted
-from rlfix.repair import syntax
-from rlfix.repair.rule import Finding, Kind, Rewrite, Rule, advice
-from rlfix.repair.syntax import Transform
+from rlfix.kit.code import AnySite, holders, unused_name, variable
+from rlfix.kit.facts import Backward, Facts, Node, element_count, is_wide
+from rlfix.kit.rule import Finding, Kind, Rewrite, Rule, Transform, advice, quoted, syntax
 
 from ._other_reductions import mean, total
 

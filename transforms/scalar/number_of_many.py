@@ -18,16 +18,9 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from rlfix.analysis.calls import method_call
-from rlfix.analysis.facts import Facts
-from rlfix.analysis.library.operations import FLOATS
-from rlfix.analysis.module import AnySite, Site, is_a
-from rlfix.analysis.reporting import is_only_reported
-from rlfix.analysis.scopes import mentions
-from rlfix.analysis.values import Node, is_wide
-from rlfix.analysis.wording import quoted, shape_text
-from rlfix.repair import syntax
-from rlfix.repair.rule import Finding, Kind, Rewrite, Rule, advice
+from rlfix.kit.code import AnySite, Site, is_a, mentions, method_call
+from rlfix.kit.facts import FLOATS, Facts, Node, is_only_reported, is_wide
+from rlfix.kit.rule import Finding, Kind, Rewrite, Rule, advice, quoted, shape_text, syntax
 
 from ._other_reductions import mean, total
 
@@ -41,9 +34,9 @@ def find(facts: Facts) -> Iterator[Finding]:
     failed = facts.raised(*_ERRORS)
     for call in facts.source.reached(ast.Call) if failed is None else facts.reached(ast.Call):
         operand = _made_a_number(call)
-        if operand is None or (facts.from_run and facts.values(call)):
+        if operand is None or facts.has_succeeded(call):
             continue
-        tensors = facts.tensors(operand) or (_assigned(facts, operand) if facts.from_run else [])
+        tensors = facts.tensors(operand) or (_assigned(facts, operand) if facts.is_exact else [])
         if tensors and all(is_wide(tensor.shape) for tensor in tensors):
             yield _finding(facts, call, operand, tensors[-1])
 

@@ -16,13 +16,9 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from rlfix.analysis.calls import method_call
-from rlfix.analysis.facts import Facts
-from rlfix.analysis.module import Site, is_a
-from rlfix.analysis.scopes import variable
-from rlfix.analysis.wording import quoted
-from rlfix.repair import syntax
-from rlfix.repair.rule import Finding, Kind, Rewrite, Rule
+from rlfix.kit.code import Site, is_a, method_call, variable
+from rlfix.kit.facts import Facts
+from rlfix.kit.rule import Finding, Kind, Rewrite, Rule, quoted, syntax
 
 _CORRECTIONS = ("unbiased", "correction", "ddof")
 

@@ -22,17 +22,10 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from rlfix.analysis.broadcasts import harmful_broadcasts
-from rlfix.analysis.calls import holders, keyword, method_call
-from rlfix.analysis.facts import Facts
-from rlfix.analysis.gradients import Training, gradient_inputs, upstream
-from rlfix.analysis.library.operations import LOSSES
-from rlfix.analysis.module import AnySite, is_a
-from rlfix.analysis.scopes import mentions, variable
-from rlfix.analysis.trace import Backward
-from rlfix.analysis.values import Node, element_count, is_wide
-from rlfix.analysis.wording import quoted, shape_text
-from rlfix.repair.rule import Finding, Rule, advice, safe_if
+from rlfix.kit.code import AnySite, holders, is_a, keyword, mentions, method_call, variable
+from rlfix.kit.facts import LOSSES, Backward, Facts, Node, Training, element_count, gradient_inputs, is_wide, upstream
+from rlfix.kit.faults import harmful_broadcasts
+from rlfix.kit.rule import Finding, Rule, advice, quoted, safe_if, shape_text
 
 from ._other_reductions import mean, parts, sign_against_a_mean, total
 from ._reductions import scalars_times_vectors
@@ -43,7 +36,7 @@ NOT_SCALAR = "only for scalar outputs"
 
 def find(facts: Facts) -> Iterator[Finding]:
     for training, backward in facts.losses():
-        if backward.gradients or (facts.from_run and NOT_SCALAR not in backward.error):
+        if backward.gradients or not training.may_raise(backward, NOT_SCALAR):
             continue
         losses = [loss for loss in backward.roots if _may_be_wide(facts, backward, loss)]
         losses = [loss for loss in losses if backward.site and not _takes_all(_holder(facts, backward.site, loss))]

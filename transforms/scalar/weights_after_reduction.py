@@ -19,16 +19,9 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from rlfix.analysis.calls import keyword, method_call
-from rlfix.analysis.facts import Facts
-from rlfix.analysis.library.operations import LOSSES
-from rlfix.analysis.module import AnySite, Site, is_a
-from rlfix.analysis.scopes import mentions, variable
-from rlfix.analysis.values import Instance, Node, Shape, element_count
-from rlfix.analysis.wording import quoted
-from rlfix.repair import syntax
-from rlfix.repair.readings import as_advice
-from rlfix.repair.rule import Finding, Rewrite, Rule, advice, safe_if
+from rlfix.kit.code import AnySite, Site, is_a, keyword, mentions, method_call, variable
+from rlfix.kit.facts import LOSSES, Facts, Instance, Node, Shape, element_count
+from rlfix.kit.rule import Finding, Rewrite, Rule, advice, as_advice, quoted, safe_if, syntax
 
 from ._reductions import scalars_times_vectors
 

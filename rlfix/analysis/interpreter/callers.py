@@ -8,11 +8,11 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
-from rlfix.analysis.importers import Importers
-from rlfix.analysis.interpreter.exposure import reach_of
-from rlfix.analysis.module import Module
-from rlfix.analysis.project import Project
-from rlfix.analysis.values import CALLED_UNNAMED, Deferred, Either, Function, Instance, Node, Seq, Table, Value
+from rlfix.analysis.code.importers import Importers
+from rlfix.analysis.code.module import Module
+from rlfix.analysis.code.project import Project
+from rlfix.analysis.interpreter.state.exposure import reach_of
+from rlfix.analysis.model.values import CALLED_UNNAMED, Deferred, Either, Function, Instance, Node, Seq, Table, Value
 
 _METHOD_CALL = re.compile(r"\.(\w+)\(")
 _DATA = (Node, Seq, Table, Instance, Either)

@@ -8,14 +8,16 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
 
-from rlfix.analysis.interpreter import callers, calls, expressions, objects, statements
-from rlfix.analysis.interpreter.exposure import forget_devices, reach_of
-from rlfix.analysis.interpreter.machine import Arguments, Frame, Machine, OutOfBudget
-from rlfix.analysis.library import dispatch
-from rlfix.analysis.module import Module
-from rlfix.analysis.project import Project
-from rlfix.analysis.trace import Gap, Trace
-from rlfix.analysis.values import (
+from rlfix.analysis.code.module import Module
+from rlfix.analysis.code.project import Project
+from rlfix.analysis.interpreter import callers
+from rlfix.analysis.interpreter.language import calls, expressions, objects, statements
+from rlfix.analysis.interpreter.library import dispatch
+from rlfix.analysis.interpreter.state.exposure import forget_devices, reach_of
+from rlfix.analysis.interpreter.state.machine import Frame, Machine, OutOfBudget
+from rlfix.analysis.model.arguments import Arguments
+from rlfix.analysis.model.trace import Gap, Trace
+from rlfix.analysis.model.values import (
     NO_GUARDS,
     TEXT,
     UNKNOWN,

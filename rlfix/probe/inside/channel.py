@@ -13,9 +13,9 @@ import sys
 import threading
 import time
 import traceback
-from typing import Any, Callable, NoReturn
+from typing import Callable, NoReturn
 
-from .layout import FAILED, FINISHED, FLUSHED, IMPORTED_TORCH, STARTED, RunFolder, Settings
+from .protocol import FAILED, FINISHED, FLUSHED, IMPORTED_TORCH, STARTED, Record, RunFolder, Settings
 
 POLL_SECONDS = 0.02
 # The runner normally kills a process that has stopped. One that it cannot reach leaves by itself.
@@ -51,7 +51,7 @@ class Channel:
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._begin_process)
 
-    def emit(self, record: dict[str, Any]) -> None:
+    def emit(self, record: Record) -> None:
         """Append a record. One unbuffered write, so that it needs no lock and survives a kill."""
         if self._pid != os.getpid():  # another fork handler got here before ours
             self._begin_process()

@@ -27,11 +27,11 @@ if __name__ in ("sitecustomize", "__main__"):
         if sys.path[0] == os.path.dirname(os.path.realpath(__file__)):
             del sys.path[0]
         if sys.argv[1:]:
-            sys.exit(load("shell_tools").main(sys.argv[1], sys.argv[2:]))
-        load("forkserver").serve(present_at_start)
+            sys.exit(load("files.shell_tools").main(sys.argv[1], sys.argv[2:]))
+        load("process.forkserver").serve(present_at_start)
     else:
         try:
-            load("boot").start_cold(present_at_start)
+            load("process.boot").start_cold(present_at_start)
         except Exception:
             # `site` would print a warning and let the program run unguarded.
             sys.excepthook(*sys.exc_info())

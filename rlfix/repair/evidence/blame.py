@@ -5,13 +5,13 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from rlfix.analysis.trace import Backward, Failure, Refusal
-from rlfix.analysis.values import Node, nodes_in
-from rlfix.repair.evidence.flow import behind, sources
+from rlfix.analysis.model.trace import Backward, Failure, Refusal
+from rlfix.analysis.model.values import Node, nodes_in
 from rlfix.repair.evidence.observation import Observation, signature
 from rlfix.repair.evidence.patch import Patch
-from rlfix.repair.result import Proposal
-from rlfix.repair.rule import Kind
+from rlfix.repair.evidence.recorded_graph import behind, sources
+from rlfix.repair.rules.result import Proposal
+from rlfix.repair.rules.rule import Kind
 
 _MISSING_NAME = re.compile(r"(?:NameError|UnboundLocalError): .*?'(\w+)'")
 

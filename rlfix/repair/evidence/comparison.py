@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 
-from rlfix.analysis.module import Stack
-from rlfix.analysis.trace import Backward, Event, Step
-from rlfix.analysis.wording import line_of
-from rlfix.repair.evidence.course import Course, Digest
+from rlfix.analysis.code.module import Stack
+from rlfix.analysis.model.phrases import line_of
+from rlfix.analysis.model.trace import Backward, Event, Step
 from rlfix.repair.evidence.observation import Observation, signature
+from rlfix.repair.evidence.process_run import Course, Digest
 
 RELATIVE, ABSOLUTE = 1e-4, 1e-6  # how far two numbers may differ, and still be the same
 _NO_GRADIENT = (0.0, 0.0)

@@ -6,12 +6,12 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from rlfix.analysis.trace import Backward, Clear, Loan, Step
-from rlfix.analysis.values import Node
-from rlfix.analysis.wording import line_of
-from rlfix.probe.inside.tracing.movement import NEGLIGIBLE
-from rlfix.repair.evidence.course import Course
-from rlfix.repair.evidence.flow import Users, graph_of, reached_by
+from rlfix.analysis.model.phrases import line_of
+from rlfix.analysis.model.trace import Backward, Clear, Loan, Step
+from rlfix.analysis.model.values import Node
+from rlfix.probe.inside.protocol import NEGLIGIBLE
+from rlfix.repair.evidence.process_run import Course
+from rlfix.repair.evidence.recorded_graph import Users, graph_of, reached_by
 
 
 @dataclass(frozen=True)

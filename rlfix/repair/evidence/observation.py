@@ -8,15 +8,15 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
+from rlfix.analysis.code.project import Project
 from rlfix.analysis.facts import Facts, RunFacts
-from rlfix.analysis.project import Project
-from rlfix.analysis.recorded import site_in
-from rlfix.analysis.trace import Failure, Step, Trace
+from rlfix.analysis.model.trace import Failure, Step, Trace
 from rlfix.probe.adapter import died_of_old_gym
 from rlfix.probe.options import Lines, Plan
 from rlfix.probe.runner import RawRun, Runner
 from rlfix.repair.evidence import gates
-from rlfix.repair.evidence.course import Course
+from rlfix.repair.evidence.process_run import Course
+from rlfix.repair.evidence.run_trace import site_in
 
 _BEYOND = 3  # steps past those of a run that ended by itself, or failed
 Line = tuple[Path, int | None, int]  # the file, cell and line in the user's file, so that two texts can be compared
@@ -89,7 +89,7 @@ class Observation:
     @property
     def step_count(self) -> int:
         """Of the optimizer that took most, before the run was hurried."""
-        told = [x["steps"] for process in self.raw.processes for x in process if x.get("kind") == "progress"]
+        told = [x["steps"] for process in self.raw.processes for x in process if x["kind"] == "progress"]
         if self.steps and not self.failure:
             return int(max(told, default=1))
         optimizers = [step.optimizer for step in self.steps]
@@ -103,7 +103,7 @@ class Observation:
 
     @property
     def torch_version(self) -> tuple[int, int] | None:
-        versions = (x["torch"] for process in self.raw.processes for x in process if x.get("kind") == "trace")
+        versions = (x["torch"] for process in self.raw.processes for x in process if x["kind"] == "trace")
         match = re.match(r"(\d+)\.(\d+)", next(versions, ""))
         return (int(match[1]), int(match[2])) if match else None
 
@@ -130,13 +130,9 @@ def signature(failure: Failure) -> tuple[str, Line | None]:
 
 def observe(runner: Runner, source: Facts, plan: Plan) -> Observation:
     project = source.project
-    texts = {
-        path: draft.source.runnable(draft)
-        for path, draft in project.drafts.items()
-        if draft.changed or path.suffix != ".py"
-    }
+    texts = {path: draft.runnable for path, draft in project.drafts.items() if draft.changed or path.suffix != ".py"}
     raw = runner.run(texts, plan)
-    courses = [Course(project, x) for process in raw.processes for x in process if x.get("kind") == "trace"]
+    courses = [Course(project, x) for process in raw.processes for x in process if x["kind"] == "trace"]
     traces = [course.trace for course in courses]
     return Observation(raw, RunFacts(source, traces, _failure(project, raw, traces)), courses)
 

@@ -6,27 +6,27 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from rlfix.analysis.module import AnySite
-from rlfix.analysis.project import Project
-from rlfix.analysis.values import Node
+from rlfix.analysis.code.module import AnySite
+from rlfix.analysis.code.project import Project
+from rlfix.analysis.model.values import Node
 from rlfix.probe.options import Lines
-from rlfix.repair.result import Proposal
-from rlfix.repair.rule import Licence
-from rlfix.sources.draft import Edit
+from rlfix.repair.rules.result import Proposal
+from rlfix.repair.rules.rule import Aspect
+from rlfix.sources.text.draft import Edit
 
 
 @dataclass(frozen=True)
 class Patch:
     project: Project
     spans: tuple[tuple[Path, int, int], ...]  # in the project's present text
-    licences: frozenset[Licence] = frozenset()
+    may_change: frozenset[Aspect] = frozenset()
     is_picked: bool = False  # it is a reading that the user has chosen
 
     @classmethod
     def of(cls, project: Project, fixes: Collection[Proposal]) -> Patch:
         spans = cls.of_edits(project, (edit for fix in fixes for edit in fix.edits)).spans
-        licences = frozenset(licence for fix in fixes for licence in fix.may_change)
-        return cls(project, spans, licences, any(fix.meaning for fix in fixes))
+        may_change = frozenset(aspect for fix in fixes for aspect in fix.may_change)
+        return cls(project, spans, may_change, any(fix.meaning for fix in fixes))
 
     @classmethod
     def of_edits(cls, project: Project, edits: Iterable[Edit]) -> Patch:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from rlfix.repair import registry
 from rlfix.repair.evidence.observation import Observation
-from rlfix.repair.result import Outcome, Proposal, RunSummary
-from rlfix.repair.rule import Kind, Rule
+from rlfix.repair.rules import registry
+from rlfix.repair.rules.result import Outcome, Proposal, RunSummary
+from rlfix.repair.rules.rule import Kind, Rule
 
 # Some rules list these, but they have a thousand other causes, so by themselves they refute nothing.
 _GENERAL = (

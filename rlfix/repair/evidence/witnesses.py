@@ -8,14 +8,14 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeVar
 
-from rlfix.analysis.trace import Backward, Clear, Event, Step
-from rlfix.analysis.values import Node, element_count
-from rlfix.analysis.wording import line_of
+from rlfix.analysis.model.phrases import line_of
+from rlfix.analysis.model.trace import Backward, Clear, Event, Step
+from rlfix.analysis.model.values import Node, element_count
 from rlfix.repair.evidence.comparison import is_close
-from rlfix.repair.evidence.course import Course
-from rlfix.repair.evidence.flow import Place, Users, behind, graph_of, place_of, reached_by, sources
 from rlfix.repair.evidence.observation import Observation
 from rlfix.repair.evidence.patch import Patch
+from rlfix.repair.evidence.process_run import Course
+from rlfix.repair.evidence.recorded_graph import Place, Users, behind, graph_of, place_of, reached_by, sources
 
 Slot = tuple[int, int]  # an optimizer, and a position in it: the same parameter in both runs
 E = TypeVar("E", bound=Event)
@@ -103,19 +103,19 @@ class _Pair:
     patch: Patch
 
     def objections(self) -> Iterator[str]:
-        licences = self.patch.licences
+        may_change = self.patch.may_change
         for was, now in self._calls:
             where = f"the loss at {line_of(now.site)}"
             if was.time < _first_step(self.old) and now.time < _first_step(self.new):
-                if "loss values" not in licences and not is_close(was.value, now.value):
+                if "loss values" not in may_change and not is_close(was.value, now.value):
                     yield f"{where} was {was.value:.6g} before the first update, and is now {now.value:.6g}"
-                if "cuts" not in licences and _count_cuts(now) > _count_cuts(was):
+                if "cuts" not in may_change and _count_cuts(now) > _count_cuts(was):
                     yield f"the graph of {where} is cut in a new place"
-            if "feeds" not in licences:
+            if "feeds" not in may_change:
                 yield from self._other_reach(was, now, where)
-            if was is self.old.trace.failure and "draws" not in licences:
+            if was is self.old.trace.failure and "draws" not in may_change:
                 yield from self._more_effects(was, now)
-        if "feeds" not in licences and self._feeds_differ():
+        if "feeds" not in may_change and self._feeds_differ():
             yield "an optimizer's step is now fed by other losses than before"
         if self.new.trace.failure is None and len(self.new.steps) >= len(self.old.steps):
             yield from self._starved()

@@ -7,7 +7,7 @@ import pytest
 from support.editing import engine_with_run, settings
 
 from rlfix.repair.engine import Engine, Request
-from rlfix.repair.rule import Kind
+from rlfix.repair.rules.rule import Kind
 
 HEAD = """\
 import copy

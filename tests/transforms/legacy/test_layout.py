@@ -6,10 +6,10 @@ import textwrap
 import pytest
 from support.editing import repaired
 
-from rlfix.analysis.project import Project
-from rlfix.repair.rendering import render
-from rlfix.repair.rule import Move
-from rlfix.sources.draft import splice
+from rlfix.analysis.code.project import Project
+from rlfix.repair.edits.rendering import render
+from rlfix.repair.rules.rule import Move
+from rlfix.sources.text.draft import splice
 
 IMPORTS = "import torch\nfrom torch.autograd import Variable\n"
 

@@ -5,7 +5,7 @@ import pytest
 from numpy.lib import NumpyVersion
 from support.editing import engine_with_run, repaired
 
-from rlfix.repair.rule import Kind
+from rlfix.repair.rules.rule import Kind
 
 PRELUDE = """\
 import math

@@ -8,7 +8,7 @@ import torch
 from support.command_line import rlfix
 from support.editing import repaired
 
-from rlfix.repair.rule import Kind
+from rlfix.repair.rules.rule import Kind
 
 OPTIMIZER = """\
 import torch

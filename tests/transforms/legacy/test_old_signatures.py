@@ -10,7 +10,7 @@ import torch
 from rlfix.transforms.legacy import loss_reduction, numpy_alias
 from support.editing import repaired
 
-from rlfix.repair.rule import Kind
+from rlfix.repair.rules.rule import Kind
 
 HEADER = """\
 import numpy as np

@@ -6,8 +6,8 @@ import pytest
 import torch
 from support.editing import repaired
 
-from rlfix.repair.analysing import WORTH_WORKERS
-from rlfix.repair.rule import Kind
+from rlfix.repair.loop.workers import WORTH_WORKERS
+from rlfix.repair.rules.rule import Kind
 
 PRELUDE = """\
 import numpy as np

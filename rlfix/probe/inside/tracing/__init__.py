@@ -5,7 +5,7 @@ from __future__ import annotations
 import builtins
 import os
 
-from ..layout import Settings
+from ..protocol import Settings
 from . import hurrying
 from .dump import records
 from .instrument import AGAIN, EACH, ENTER, SEEN, SEEN_CALL, SEEN_EFFECT, SEEN_ITEM, instrument

@@ -1,4 +1,4 @@
-"""Turns the recording into one JSON record. `rlfix.analysis.recorded` reads it back."""
+"""Turns the recording into one JSON record. `repair/evidence/run_trace.py` reads it back."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import sys
 from types import CodeType
 from typing import Any
 
+from ..protocol import CourseRecord, TraceRecord
 from .movement import MOVEMENT
 from .recording import RECORDING, Frames, Node
 from .stopping import BY_HAND, STOPPER
@@ -80,7 +81,7 @@ def _position(code: CodeType, instruction: int, line: int) -> tuple[Any, ...]:
     return (code.co_filename, line, line, None, None)
 
 
-def records() -> dict[str, Any]:
+def records() -> TraceRecord:
     dump = _Dump()
     events = sorted([*RECORDING.events, *RECORDING.writes, *RECORDING.refusals], key=lambda event: event["time"])
     plain_events = dump.plain(events)
@@ -88,7 +89,7 @@ def records() -> dict[str, Any]:
     values = [[dump.place(key), dump.plain(list(x.values()))] for key, x in list(RECORDING.samples.items())]
     consumed = [dump.node(leaf) for leaf in RECORDING.leaves if leaf.parameters & RECORDING.consumed]
     parameters = [dump.node(leaf) for leaf in RECORDING.leaves if leaf.op == "parameter"]
-    course = {
+    course: CourseRecord = {
         "enough_after": STOPPER.enough_after,
         "steps": STOPPER.total,
         "expressions_before_skip": STOPPER.expressions_before_skip,
@@ -98,7 +99,7 @@ def records() -> dict[str, Any]:
         "moved": [dump.node(leaf) for leaf in list(MOVEMENT.moved)],
         "undone": [dump.node(leaf) for leaf in list(MOVEMENT.undone)],
         "passes": [[dump.path(frames), *times] for frames, times in list(RECORDING.passes.items())],
-        "readouts": [[dump.path(frames), numbers] for frames, numbers in list(RECORDING.readouts.items())],
+        "readouts": [(dump.path(frames), numbers) for frames, numbers in list(RECORDING.readouts.items())],
     }
     is_cut_short = STOPPER.is_stopped or (RECORDING.channel is not None and RECORDING.channel.is_stopping())
     dump.write_nodes()

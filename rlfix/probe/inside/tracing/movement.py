@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from typing import Any, Iterable, NamedTuple
 
+from ..protocol import NEGLIGIBLE
 from .recording import Node
-
-NEGLIGIBLE = 1e-7  # a gradient of this length is float32's rounding
 
 
 class Weights(NamedTuple):

@@ -11,6 +11,7 @@ from collections import OrderedDict, deque
 from types import CodeType, FrameType
 from typing import Any, Callable, Iterator, Protocol, Tuple
 
+from ..protocol import Record
 from .instrument import PATHS
 
 Frames = Tuple[Tuple[CodeType, int, int], ...]  # the user's frames, outermost first: code, instruction, line
@@ -25,7 +26,7 @@ MAX_ITEMS = 5000  # looked at in one list
 
 
 class Channel(Protocol):
-    def emit(self, record: dict[str, Any]) -> None: ...
+    def emit(self, record: Record) -> None: ...
     def finish(self) -> None: ...
     def is_stopping(self) -> bool: ...
 

@@ -9,7 +9,7 @@ import sys
 import threading
 from typing import Any
 
-from ..layout import Settings
+from ..protocol import Settings
 from .instrument import PATHS
 from .movement import MOVEMENT
 from .recording import RECORDING, Frames, Node

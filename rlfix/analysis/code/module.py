@@ -1,0 +1,237 @@
+"""A parsed file, and the places in it."""
+
+from __future__ import annotations
+
+import ast
+import bisect
+import re
+from collections import Counter
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any, Generic, TypeGuard, TypeVar
+
+from rlfix.analysis.code.tree import TreeIndex, statements_in
+from rlfix.sources.text.draft import Draft
+from rlfix.sources.text.file import LINE_END, Position, line_starts
+from rlfix.sources.text.parsing import parse
+
+N_co = TypeVar("N_co", bound=ast.AST, covariant=True)
+N = TypeVar("N", bound=ast.AST)
+FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
+LOOPS = (ast.For, ast.While)
+_WORD = re.compile(r"[^\W\d]\w*")
+
+
+class Module:
+    def __init__(self, draft: Draft) -> None:
+        self.draft, self.path, self.text = draft, draft.path, draft.text
+        self.tree = parse(self.path, self.text)
+        self.index = TreeIndex(self.tree)
+        self.places: dict[AnySite, Any] = {}  # kept for `variables.places_in`
+        self._sites: dict[ast.AST, Site[Any]] = {}
+        self._rebound: dict[str, bool] = {}
+        self._words: dict[ast.AST, set[str]] = {}
+        self._free: dict[ast.AST, tuple[tuple[str, ...], set[str]]] = {}
+        self._counters: dict[ast.AST, list[str]] = {}
+
+    def site(self, node: N) -> Site[N]:
+        site = self._sites.get(node)
+        if site is None:
+            site = self._sites[node] = Site(self, node)
+        return site
+
+    def every(self, kind: type[N]) -> Iterator[Site[N]]:
+        return map(self.site, self.index.every(kind))
+
+    def around(self, pattern: str) -> Iterator[AnySite]:
+        """The expressions of each statement on whose lines the text matches."""
+        lines = {bisect.bisect_right(self.line_starts, match.start()) for match in re.finditer(pattern, self.text)}
+        statements = (statement for line in sorted(lines) for statement in self.index.statements_on(line))
+        for statement in dict.fromkeys(statements):
+            yield from map(self.site, self.index.expressions_of(statement))
+
+    @cached_property
+    def imported_names(self) -> dict[str, str]:
+        """What each name that the file imports stands for."""
+        names = {}
+        for statement in self.every(ast.Import):
+            for alias in statement.node.names:
+                top = alias.name.partition(".")[0]
+                names[alias.asname or top] = alias.name if alias.asname else top
+        for site in self.every(ast.ImportFrom):
+            package = "." * site.node.level + (site.node.module or "")
+            names.update({alias.asname or alias.name: f"{package}.{alias.name}" for alias in site.node.names})
+        return names
+
+    def rebinds(self, name: str) -> bool:
+        """Whether anything but an import may bind the name. Text that only looks so counts too."""
+        if name not in self._rebound:
+            is_stored = any(_binds(site.node, name) for site in self.around(rf"(?<![\w.]){name}\b(?![.(])"))
+            self._rebound[name] = is_stored or re.search(rf"(def|class)\s+{name}\b", self.text) is not None
+        return self._rebound[name]
+
+    @cached_property
+    def has_star_import(self) -> bool:
+        return re.search(r"import\s+\*", self.text) is not None
+
+    def counters(self, loop: ast.For | ast.While) -> list[str]:
+        """The names that the loop changes with `+=` or its kin."""
+        if loop not in self._counters:
+            changes = (node.target for node in statements_in(loop.body) if isinstance(node, ast.AugAssign))
+            self._counters[loop] = [target.id for target in changes if isinstance(target, ast.Name)]
+        return self._counters[loop]
+
+    def words(self, node: ast.AST) -> set[str]:
+        """All that may be a name, in the text of a node."""
+        if node not in self._words:
+            self._words[node] = set(_WORD.findall(self.text if node is self.tree else self.site(node).text))
+        return self._words[node]
+
+    def free_names(self, function: ast.AST) -> tuple[tuple[str, ...], set[str]]:
+        """The outer variables that a function names, and those of them that it may rebind."""
+        if function not in self._free:
+            parts = list(ast.walk(function))
+            rebound = {name for part in parts if isinstance(part, ast.Global | ast.Nonlocal) for name in part.names}
+            names = [part for part in parts if isinstance(part, ast.Name)]
+            own = {x.id for x in names if not isinstance(x.ctx, ast.Load)}
+            own |= {part.arg for part in parts if isinstance(part, ast.arg)}
+            self._free[function] = tuple(sorted({x.id for x in names} - own | rebound)), rebound
+        return self._free[function]
+
+    @cached_property
+    def changing_names(self) -> set[str]:
+        """The attributes that are assigned to more than once, and the names that are declared global."""
+        stored = Counter(re.findall(r"\.(\w+)\s*(?:[-+*/]?=(?!=)|,[\w., ]+=(?!=))", self.text))
+        shared = {name for site in self.every(ast.Global) for name in site.node.names}
+        return shared | {name for name, times in stored.items() if times > 1}
+
+    @cached_property
+    def line_starts(self) -> list[int]:
+        return [*line_starts(self.text), len(self.text)]
+
+    @cached_property
+    def newline(self) -> str:
+        return match[0] if (match := LINE_END.search(self.text)) else "\n"
+
+    def line(self, number: int) -> str:
+        return self.text[self.line_starts[number - 1] : self.line_starts[number]]
+
+    def offset(self, line: int, utf8_column: int) -> int:
+        text = self.line(line)
+        column = utf8_column if text.isascii() else len(text.encode()[:utf8_column].decode(errors="ignore"))
+        return self.line_starts[line - 1] + column
+
+    def site_at(self, line: int, end_line: int | None, column: int | None, end_column: int | None) -> AnySite | None:
+        """The node at a position from a run. It is matched by its end, since starts differ in method chains."""
+        if column is None or end_column is None:
+            return self.statement_at(line)
+        enclosing = [
+            node
+            for statement in self.index.statements_on(end_line or line)
+            for node in (statement, *self.index.expressions_of(statement))
+            if isinstance(node, ast.expr | ast.stmt)
+            and (node.end_lineno, node.end_col_offset) == (end_line, end_column)
+            and (node.lineno, node.col_offset) <= (line, column)
+        ]
+        return self.site(enclosing[-1]) if enclosing else self.statement_at(line)
+
+    def statement_at(self, line: int) -> AnySite | None:
+        """The innermost statement on a line; for one that is only a call, that call."""
+        around = self.index.statements_on(line)
+        if not around:
+            return None
+        statement = around[-1]
+        return self.site(statement.value if isinstance(statement, ast.Expr) else statement)
+
+
+def _binds(node: ast.AST, name: str) -> bool:
+    if isinstance(node, ast.Name):
+        return node.id == name and not isinstance(node.ctx, ast.Load)
+    return isinstance(node, ast.arg | ast.keyword) and node.arg == name
+
+
+class Site(Generic[N_co]):
+    """A node in a module. There is one for each node, so sites compare by identity."""
+
+    __slots__ = ("module", "node")
+
+    def __init__(self, module: Module, node: N_co) -> None:
+        self.module, self.node = module, node
+
+    def __repr__(self) -> str:
+        return f"<{self.module.path.name}:{self.line} {self.text[:40]}>"
+
+    def at(self, node: N) -> Site[N]:
+        return self.module.site(node)
+
+    @property
+    def line(self) -> int:
+        return getattr(self.node, "lineno", 1)
+
+    @property
+    def end_line(self) -> int:
+        return getattr(self.node, "end_lineno", 1)
+
+    @property
+    def start(self) -> int:
+        return self.module.offset(self.line, getattr(self.node, "col_offset", 0))
+
+    @property
+    def end(self) -> int:
+        return self.module.offset(self.end_line, getattr(self.node, "end_col_offset", 0))
+
+    @property
+    def text(self) -> str:
+        return self.module.text[self.start : self.end]
+
+    @property
+    def position(self) -> Position:
+        """Where this stands in the user's file, whatever has been edited since."""
+        return self.module.draft.position(self.start)
+
+    @property
+    def parent(self) -> AnySite:
+        return self.at(self.module.index.parent_of(self.node) or self.node)
+
+    def ancestors(self) -> Iterator[AnySite]:
+        node: ast.AST | None = self.node
+        while node is not None and (node := self.module.index.parent_of(node)) is not None:
+            yield self.at(node)
+
+    @property
+    def statement(self) -> Site[ast.stmt]:
+        site: AnySite = self
+        while not is_a(site, ast.stmt):
+            site = site.parent
+        return site
+
+    @property
+    def scope(self) -> AnySite:
+        """The function that this runs in, or the module."""
+        return next((site for site in self.ancestors() if isinstance(site.node, FUNCTIONS)), self.at(self.module.tree))
+
+    def loops(self) -> list[Site[ast.For | ast.While]]:
+        """The loops of its own function that repeat this, innermost first."""
+        loops: list[Site[ast.For | ast.While]] = []
+        inner: AnySite = self
+        for site in self.ancestors():
+            if isinstance(site.node, FUNCTIONS):
+                break
+            if isinstance(site.node, LOOPS) and inner.node in site.node.body:
+                loops.append(self.at(site.node))
+            inner = site
+        return loops
+
+    def contains(self, other: AnySite) -> bool:
+        return other is self or any(site is self for site in other.ancestors())
+
+    def walk(self) -> Iterator[AnySite]:
+        return map(self.at, ast.walk(self.node))
+
+
+AnySite = Site[ast.AST]
+Stack = tuple[AnySite, ...]
+
+
+def is_a(site: AnySite | None, kind: type[N]) -> TypeGuard[Site[N]]:
+    return site is not None and isinstance(site.node, kind)

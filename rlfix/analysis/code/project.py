@@ -1,0 +1,146 @@
+"""The user's files as they stand in this pass, and the imports between them."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, TypeVar
+
+from rlfix.analysis.code.importers import Importers
+from rlfix.analysis.code.module import Module
+from rlfix.analysis.code.tree import statements_in
+from rlfix.sources.discover import discover, is_environment
+from rlfix.sources.load import read
+from rlfix.sources.text.draft import Draft, Edit
+from rlfix.sources.text.file import SourceError, is_notebook, read_bytes
+
+T = TypeVar("T")
+
+
+class Project:
+    """Reads files as they are asked for. Editing gives a new project, so a patch can be tried and dropped."""
+
+    def __init__(self, root: Path, drafts: Iterable[Draft] = (), importers: Importers | None = None) -> None:
+        self.root, self._importers = root, importers
+        self._kept: dict[Hashable, Any] = {}
+        self.drafts = {draft.path: draft for draft in drafts}
+        self._modules: dict[Path, Module] = {}
+        self._imports: dict[Module, list[Path]] = {}
+        self._found: dict[tuple[Path, str, int], Path | None] = {}
+
+    def draft(self, path: Path) -> Draft:
+        if path not in self.drafts:
+            self.drafts[path] = Draft(read(path))
+        return self.drafts[path]
+
+    def module(self, path: Path) -> Module:
+        if path not in self._modules:
+            self._modules[path] = Module(self.draft(path))
+        return self._modules[path]
+
+    @property
+    def parsed_characters(self) -> int:
+        return sum(len(module.text) for module in self._modules.values())
+
+    def readable(self, path: Path) -> Module | None:
+        try:
+            return self.module(path)
+        except SourceError:
+            return None
+
+    def kept(self, key: Hashable, make: Callable[[], T]) -> T:
+        """What has been worked out about this very text, for the next who asks."""
+        if key not in self._kept:
+            self._kept[key] = make()
+        answer: T = self._kept[key]
+        return answer
+
+    def importers(self, paths: Iterable[Path] = ()) -> Importers:
+        """Of all the project's files, named or not, and of these `paths`, which may be hidden or lie outside."""
+        paths = list(paths)
+        if self._importers is None or not all(path in self._importers for path in paths):
+            known = discover([self.root])[0] if self._importers is None else self._importers.paths
+            texts = {path: self.plain_text(path) for path in (*known, *paths)}
+            self._importers = Importers(texts, self.find)
+        return self._importers
+
+    def plain_text(self, path: Path) -> str:
+        with suppress(SourceError):
+            if path in self.drafts:
+                return self.drafts[path].text
+            return read(path).text if is_notebook(path) else read_bytes(path).decode("utf-8-sig", errors="replace")
+        return ""
+
+    def mentions(self, path: Path, word: str) -> bool:
+        try:
+            return word in self.draft(path).text
+        except SourceError:
+            return False
+
+    def changed(self) -> list[Draft]:
+        return [draft for _, draft in sorted(self.drafts.items()) if draft.changed]
+
+    def edited(self, edits: Iterable[Edit]) -> Project:
+        by_path: dict[Path, list[Edit]] = {}
+        for edit in edits:
+            by_path.setdefault(edit.path, []).append(edit)
+        project = Project(self.root, self.drafts.values(), self._importers)
+        project.drafts.update({path: self.draft(path).edited(layer) for path, layer in by_path.items()})
+        project._modules = {path: module for path, module in self._modules.items() if path not in by_path}
+        project._found = self._found
+        return project
+
+    def find(self, importer: Path, name: str, level: int = 0) -> Path | None:
+        """The file, or the folder of a namespace package, that an import names; None if it is not the project's."""
+        key = (importer.parent, name, level)
+        if key not in self._found:
+            self._found[key] = next(self._candidates(importer, name, level), None)
+        return self._found[key]
+
+    def _candidates(self, importer: Path, name: str, level: int) -> Iterator[Path]:
+        if level:
+            folders = list(importer.parents)[level - 1 : level]
+        elif name.partition(".")[0] in ("torch", "numpy"):
+            folders = []  # a package's own torch.py does not hide the real one
+        else:
+            folders = [folder for folder in importer.parents if folder.is_relative_to(self.root)] + [self.root / "src"]
+        for folder in folders:
+            target = folder.joinpath(*name.split(".")) if name else folder
+            for path in (target / "__init__.py", target.parent / f"{target.name}.py"):
+                if path.is_file() and (path != importer or level):
+                    yield path.resolve()
+            if target.is_dir() and not is_environment(target) and any(target.glob("*.py")):
+                yield target
+
+    def imported_by(self, module: Module) -> list[Path]:
+        if module not in self._imports:
+            self._imports[module] = list(dict.fromkeys(self._imported_by(module, statements_in(module.tree.body))))
+        return self._imports[module]
+
+    def _imported_by(self, module: Module, statements: Iterable[ast.stmt]) -> Iterator[Path]:
+        names: list[tuple[str, int]] = []
+        for node in statements:
+            if isinstance(node, ast.Import):
+                names += [(alias.name, 0) for alias in node.names]
+            elif isinstance(node, ast.ImportFrom):
+                package, level = node.module or "", node.level
+                names.append((package, level))
+                names += [(f"{package}.{alias.name}".lstrip("."), level) for alias in node.names]
+        found = (self.find(module.path, name, level) for name, level in names)
+        return (path for path in found if path and path.suffix == ".py")
+
+    def closure(self, paths: Iterable[Path], at_once: bool = False) -> list[Path]:
+        """The paths, and the project's modules that they import: however indirectly, or only `at_once`, on loading."""
+        found = list(dict.fromkeys(paths))
+        known = set(found)
+        for path in found:
+            module = self.readable(path)
+            if module is None:
+                continue
+            for imported in self._imported_by(module, module.tree.body) if at_once else self.imported_by(module):
+                if imported not in known:
+                    known.add(imported)
+                    found.append(imported)
+        return found

@@ -1,0 +1,177 @@
+"""Calls: into the project's own functions and classes, and out to libraries."""
+
+from __future__ import annotations
+
+import ast
+
+from rlfix.analysis.interpreter.language import control, objects
+from rlfix.analysis.interpreter.language.statements import RETURNED
+from rlfix.analysis.interpreter.library import containers, dispatch, modules, training
+from rlfix.analysis.interpreter.state.exposure import expose
+from rlfix.analysis.interpreter.state.joining import join
+from rlfix.analysis.interpreter.state.machine import Frame, Machine, Target
+from rlfix.analysis.model.arguments import Arguments
+from rlfix.analysis.model.values import (
+    ANY_KEY,
+    NONE,
+    UNKNOWN,
+    Bound,
+    Class,
+    Const,
+    Either,
+    External,
+    Function,
+    Instance,
+    Scope,
+    Seq,
+    Table,
+    Value,
+    exactly,
+    nodes_in,
+    some,
+)
+
+MAX_DEPTH, SURVEY_DEPTH = 16, 3
+_WITHOUT_GRADIENTS = {"no_grad", "inference_mode"}
+
+
+def call(machine: Machine, callee: Value, arguments: Arguments) -> Value:
+    if isinstance(callee, Function):
+        return _run(machine, callee, arguments)
+    if isinstance(callee, Bound) and isinstance(callee.method, Function):
+        return _run_method(machine, callee.receiver, callee.method, arguments)
+    if isinstance(callee, Bound) and callee.method == "start" and _is_worker(callee.receiver):
+        return call(machine, machine.attribute(callee.receiver, "run"), Arguments())
+    if isinstance(callee, Class):
+        return instantiate(machine, callee, arguments)
+    if isinstance(callee, Either):
+        return _call_one_of(machine, [x for x in callee.options if x != NONE] or [UNKNOWN], arguments)
+    if isinstance(callee, Instance):
+        arguments = modules.through_hooks(machine, callee, arguments)
+        for name in ("__call__", "forward") if callee.is_module else ("__call__",):
+            if isinstance(method := objects.member(callee.cls, name), Function):
+                return _run(machine, method, arguments.after(callee))
+    if callee == External("super"):
+        return _super(machine)
+    return dispatch.call(machine, callee, arguments)
+
+
+def _is_worker(value: Value) -> bool:
+    return isinstance(value, Instance) and value.kind.endswith((".Process", ".Thread"))
+
+
+def _run_method(machine: Machine, receiver: Value, method: Function, arguments: Arguments) -> Value:
+    updates = machine.updates
+    result = _run(machine, method, arguments.after(receiver))
+    is_step_by_hand = method.name == "step" and machine.updates == updates
+    if is_step_by_hand and isinstance(receiver, Instance) and training.is_optimizer(receiver.kind):
+        training.step(machine, receiver)
+    return result
+
+
+def _call_one_of(machine: Machine, callees: list[Value], arguments: Arguments) -> Value:
+    if len(callees) == 1:
+        return call(machine, callees[0], arguments)
+    results: list[Value] = []
+
+    def take(chosen: list[Value]) -> bool:
+        results.append(_call_one_of(machine, chosen, arguments))
+        return True
+
+    control.either(machine, lambda: take(callees[:1]), lambda: take(callees[1:]))
+    return join(machine, results)
+
+
+def _super(machine: Machine) -> Value:
+    frame = machine.frame
+    if frame.function is None or frame.function.owner is None or frame.receiver is None:
+        return UNKNOWN
+    proxy = Instance(objects.SUPER)
+    proxy.slots = {"self": frame.receiver, "class": frame.function.owner}
+    return proxy
+
+
+def instantiate(machine: Machine, cls: Class, arguments: Arguments) -> Value:
+    constructor = objects.member(cls, "__init__")
+    instance = Instance(cls.external_base, cls, machine.site)
+    if isinstance(constructor, Function):
+        _run(machine, constructor, arguments.after(instance))
+    elif cls.fields:
+        given = [arguments.get(index, name) for index, name in enumerate(cls.fields)]
+        values = [value or _default(machine, cls, name) for name, value in zip(cls.fields, given, strict=True)]
+        if cls.node is None or instance.kind == "typing.NamedTuple":
+            return exactly("tuple", values, cls.fields)
+        instance.slots.update(zip(cls.fields, values, strict=True))
+        if isinstance(finish := objects.member(cls, "__post_init__"), Function):
+            _run(machine, finish, Arguments([instance]))
+    else:
+        dispatch.call(machine, Bound(instance, "__init__"), arguments)
+    return instance
+
+
+def _default(machine: Machine, cls: Class, name: str) -> Value:
+    default = objects.member(cls, name) or UNKNOWN
+    if isinstance(default, Instance) and (factory := default.slots.get("default_factory")):
+        return call(machine, factory, Arguments())
+    return default
+
+
+def _run(machine: Machine, function: Function, arguments: Arguments) -> Value:
+    node = function.node
+    identity = function.applied_at or node  # one wrapper around two functions is no recursion
+    if identity in machine.active or len(machine.active) >= (SURVEY_DEPTH if machine.surveying else MAX_DEPTH):
+        result = machine.opaque(arguments.all)
+        is_recursive = identity in machine.active
+        expose(machine, "call" if is_recursive else "depth", [function, *arguments.all], not machine.surveying)
+        return result
+    machine.reached.add(node)
+    scope = Scope(function.scope.module, function.scope)
+    _bind_parameters(function, arguments, scope)
+    frame = Frame(scope, function, arguments.get(0), Target(len(machine.journal)))
+    site, started = machine.site, machine.tick()
+    with machine.setting(
+        frame=frame,
+        site=site,
+        stack=(*machine.stack, site) if site else machine.stack,
+        guards=machine.guards,
+        active=[*machine.active, identity],
+        callee="",
+        grad_enabled=False if function.decorators & _WITHOUT_GRADIENTS else machine.grad_enabled,
+    ):
+        if isinstance(node, ast.Lambda):
+            return machine.evaluate(node.body)
+        if alive := machine.execute(node.body):
+            machine.put(scope, RETURNED, NONE)
+        assert frame.exit is not None
+        control.land(machine, frame.exit, alive)
+        machine.forget(scope, frame.exit.mark)
+    if not frame.yielded:
+        return scope.slots.get(RETURNED, UNKNOWN)
+    written = ((store, key) for store, key, _ in machine.journal[frame.exit.mark :])
+    machine.suspended.update(dict.fromkeys(x for x in written if not isinstance(x[0], Seq) or x[0].born < started))
+    return _generator(machine, frame.yielded)
+
+
+def _generator(machine: Machine, yielded: list[Value]) -> Value:
+    """It was followed to its end at once, so when its graphs were made is not known."""
+    items = (machine.opaque([item]) if any(node.graph for node in nodes_in(item)) else item for item in yielded)
+    return containers.born(machine, some("iterator", items))
+
+
+def _bind_parameters(function: Function, arguments: Arguments, scope: Scope) -> None:
+    signature, named = function.node.args, dict(arguments.named)
+    positional = [*signature.posonlyargs, *signature.args]
+    defaults = {} if arguments.open else function.defaults
+    for index, parameter in enumerate((*positional, *signature.kwonlyargs)):
+        given = arguments.get(index if index < len(positional) else None) or named.pop(parameter.arg, None)
+        scope.slots[parameter.arg] = given or defaults.get(parameter.arg, UNKNOWN)
+    if signature.vararg:
+        rest = arguments.positional[len(positional) :]
+        scope.slots[signature.vararg.arg] = (
+            some("tuple", rest or [UNKNOWN]) if arguments.open else exactly("tuple", rest)
+        )
+    if signature.kwarg:
+        table = scope.slots[signature.kwarg.arg] = Table()
+        table.slots.update({Const(name): value for name, value in named.items()})
+        if arguments.open:
+            table.slots[ANY_KEY] = UNKNOWN

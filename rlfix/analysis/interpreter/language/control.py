@@ -1,0 +1,193 @@
+"""Branches, loops and jumps."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from rlfix.analysis.interpreter.library.containers import sample_items
+from rlfix.analysis.interpreter.state.exposure import resume_generators
+from rlfix.analysis.interpreter.state.joining import merge
+from rlfix.analysis.interpreter.state.machine import HAS_GPU, NO_GPU, Loop, Machine, Target
+from rlfix.analysis.model.trace import Trace
+from rlfix.analysis.model.values import (
+    NUMBER,
+    Class,
+    Const,
+    Content,
+    Device,
+    Function,
+    Instance,
+    Seq,
+    Value,
+    is_tensor,
+    options,
+)
+
+Path = Callable[[], bool]  # follows one way through, and says whether it reaches the end
+UNROLLED = 4  # a loop over at most this many known items is followed in full
+
+
+def truth(value: Value) -> bool | None:
+    answers: set[bool | None] = set()
+    for option in options(value):
+        if isinstance(option, Const):
+            answers.add(bool(option.value))
+        elif isinstance(option, Instance):
+            answers.add(True if option.is_module or option.kind.startswith("torch.optim") else None)
+        else:
+            answers.add(True if isinstance(option, Function | Class | Device) else None)
+    return answers.pop() if len(answers) == 1 else None
+
+
+def decide(machine: Machine, test: ast.expr, value: Value) -> bool | None:
+    while isinstance(test, ast.UnaryOp):
+        test = test.operand
+    # A survey must hold whatever the program's switches are set to, so it trusts only tests of type.
+    return None if machine.surveying and not isinstance(test, ast.Call) else truth(value)
+
+
+def branch(machine: Machine, test: ast.expr, value: Value, yes: Path, no: Path) -> bool:
+    way = decide(machine, test, value)
+    asks_for_gpu = value is HAS_GPU or value is NO_GPU
+    if way is None or (machine.surveying and asks_for_gpu):
+        return either(machine, yes, no)
+    if asks_for_gpu and test not in machine.reached:
+        machine.reached.add(test)
+        _look_into(machine, no if way else yes)
+    return yes() if way else no()
+
+
+def _look_into(machine: Machine, path: Path) -> None:
+    """Learns what the expressions of the branch without a GPU are, and keeps none of its effects."""
+    frame, mark = machine.frame, len(machine.journal)
+    targets = [target for loop in frame.loops for target in loop]
+    if frame.exit:
+        targets.append(frame.exit)
+    counts = [len(target.arrivals) for target in targets]
+    aside = Trace()
+    with machine.setting(trace=aside, updates=machine.updates, guards=machine.guards | {(machine.tick(), False)}):
+        path()
+    for site, values in aside.values.items():
+        # Only that they are tensors: where they are was worked out for a machine with a GPU.
+        tensors: list[Value] = [machine.opaque([], "tensor") for value in values if is_tensor(value)]
+        machine.trace.values.setdefault(site, tensors)
+    machine.roll_back(mark)
+    for target, count in zip(targets, counts, strict=True):
+        del target.arrivals[count:]
+
+
+def either(machine: Machine, yes: Path, no: Path) -> bool:
+    test, guards, updates, mark = machine.tick(), machine.guards, machine.updates, len(machine.journal)
+    states, surviving_guards, most = [], guards, updates
+    for way, path in ((True, yes), (False, no)):
+        machine.guards, machine.updates = guards | {(test, way)}, updates
+        if path():
+            # Any number of updates counts as one: two branches that both train are both followed.
+            states.append((machine.writes_since(mark), int(machine.updates > updates)))
+            surviving_guards, most = machine.guards, max(most, machine.updates)
+        machine.roll_back(mark)
+    machine.guards = surviving_guards if len(states) == 1 else guards
+    machine.updates = most
+    merge(machine, states)
+    return bool(states)
+
+
+def jump(machine: Machine, target: Target | None) -> bool:
+    if target is not None:
+        target.arrivals.append((machine.writes_since(target.mark), machine.updates))
+    return False
+
+
+def land(machine: Machine, target: Target, falls_through: bool) -> bool:
+    """Joins the states that jumped to `target` with the one that walked there."""
+    if not target.arrivals:
+        return falls_through
+    if falls_through:
+        jump(machine, target)
+    machine.roll_back(target.mark)
+    merge(machine, target.arrivals)
+    machine.updates = max(updates for _, updates in target.arrivals)
+    return True
+
+
+def repeat(machine: Machine, iterations: Sequence[Path], count: int | None, sampled: bool) -> None:
+    """Follows a loop. A `sampled` one is followed twice, which shows what it carries into the next iteration."""
+    guards, on_break = machine.guards, Target(len(machine.journal))
+    operations, repeated, updates = machine.operations, machine.repeated, machine.updates
+    growths: list[dict[Seq, int | None]] = []
+    alive = True
+    with machine.setting(loop_started=machine.tick() if sampled else machine.loop_started):
+        for iteration in iterations:
+            resume_generators(machine)
+            unrepeated = machine.operations - machine.repeated
+            on_continue = Target(len(machine.journal))
+            machine.frame.loops.append(Loop(on_break, on_continue))
+            alive = land(machine, on_continue, iteration())
+            machine.frame.loops.pop()
+            machine.guards = guards
+            growths.append(_growth(machine, on_continue.mark))
+            if not alive:
+                break
+            # A second iteration shows nothing new if the first touched no tensor, but within loops that were repeated.
+            is_idle = sampled and not machine.surveying and machine.operations - machine.repeated == unrepeated
+            if is_idle and (machine.updates > updates or not _moved_tensors(machine, on_continue.mark)):
+                break
+    if sampled and machine.updates - updates > 1:
+        machine.repeated = repeated + machine.operations - operations
+    left_early = bool(on_break.arrivals)
+    land(machine, on_break, alive)
+    if sampled:
+        _extrapolate(machine, growths, None if left_early else count)
+
+
+def _moved_tensors(machine: Machine, mark: int) -> bool:
+    return any(is_tensor(store.slots.get(key, NUMBER)) for store, key, _ in machine.journal[mark:])
+
+
+def _growth(machine: Machine, mark: int) -> dict[Seq, int | None]:
+    growth: dict[Seq, int | None] = {}
+    for store, _, old in machine.journal[mark:]:
+        if isinstance(store, Seq) and isinstance(old, Content) and store not in growth:
+            new = store.content.length
+            growth[store] = None if old.length is None or new is None else new - old.length
+    return growth
+
+
+def _extrapolate(machine: Machine, growths: list[dict[Seq, int | None]], count: int | None) -> None:
+    """Gives each list the length that it has after all `count` iterations, if it grew alike in those followed."""
+    for sequence, each in growths[-1].items():
+        always_written = all(sequence in growth for growth in growths)
+        if sequence.born > machine.loop_started and not always_written:
+            continue  # made anew in each iteration
+        steady = always_written and all(growth[sequence] == each for growth in growths)
+        if steady and each == 0:
+            continue
+        length, total = sequence.content.length, None
+        if steady and count is not None and length is not None and each is not None and each > 0:
+            total = length + each * (count - len(growths))
+        machine.put(sequence, 0, sequence.content.sampled(total))
+
+
+def for_each(machine: Machine, iterable: Value, body: Callable[[Value], bool]) -> None:
+    count = machine.length(iterable) if isinstance(iterable, Seq) else None
+    if isinstance(iterable, Seq) and iterable.content.exact and count is not None and _is_worth_unrolling(iterable):
+        items, sampled = list(iterable.items), False
+    else:
+        items, sampled = sample_items(machine, iterable), True
+    repeat(machine, [partial(body, item) for item in items], count, sampled)
+
+
+def _is_worth_unrolling(sequence: Seq) -> bool:
+    # Each layer of a ModuleList has parameters of its own, so none may be skipped.
+    return len(sequence.items) <= UNROLLED or any(isinstance(item, Instance) for item in sequence.items)
+
+
+def forget_counters(machine: Machine, loop: ast.For | ast.While) -> None:
+    """A counter is a different number in each iteration, the first included."""
+    slots = machine.frame.scope.slots
+    if any(isinstance(value, Const) and type(value.value) is int for value in slots.values()):
+        for name in machine.frame.scope.module.counters(loop):
+            if isinstance(slots.get(name), Const):
+                machine.put(machine.frame.scope, name, NUMBER)

@@ -1,0 +1,97 @@
+"""NumPy: enough to know shapes, and that no graph comes out of it."""
+
+from __future__ import annotations
+
+import ast
+
+from rlfix.analysis.code.module import is_a
+from rlfix.analysis.code.tree import last_name
+from rlfix.analysis.interpreter.state.machine import Machine
+from rlfix.analysis.model import shapes
+from rlfix.analysis.model.arguments import Arguments
+from rlfix.analysis.model.operations import OPERATIONS, OVERWRITTEN
+from rlfix.analysis.model.values import NONE, OTHER, Bound, Node, Shape, Value, nodes_in, some
+
+_SIZED = {"zeros": 0, "ones": 0, "empty": 0, "full": 0, "random.random": 0, "random.standard_normal": 0}
+_SIZED |= {"random.randint": 2, "random.uniform": 2, "random.normal": 2, "random.choice": 1}
+_ALIKE = {"array", "asarray", "float32", "float64", "astype", "copy", "zeros_like", "ones_like"}
+_WRITING_THE_FIRST = ("copyto", "put", "place", "putmask", "fill", "at")
+# The beginnings of the names of functions that show, save, check or keep what they are given.
+_ONLY_READING = (
+    "plot",
+    "imshow",
+    "scatter",
+    "hist",
+    "bar",
+    "contour",
+    "pcolor",
+    "fill_between",
+    "errorbar",
+    "add_",
+    "save",
+    "imsave",
+    "imwrite",
+    "write",
+    "dump",
+    "tofile",
+    "info",
+    "debug",
+    "warn",
+    "assert_",
+    "step",
+)
+
+
+def overwrite(machine: Machine, array: Value | None) -> None:
+    if isinstance(array, Node) and array.kind == "array":
+        machine.node(OVERWRITTEN, [array], kind="array")
+
+
+def record_effects(machine: Machine, arguments: Arguments) -> None:
+    """A call whose result is thrown away is made for its effect, which may be a write to any array that it gets."""
+    overwrite(machine, arguments.named.get("out"))
+    call = machine.site
+    if is_a(call, ast.Call) and is_a(call.parent, ast.Expr):
+        name = last_name(call.node.func)
+        written = arguments.all[:1] if name in _WRITING_THE_FIRST else arguments.all
+        for value in () if name.startswith(_ONLY_READING) else written:
+            overwrite(machine, value)
+
+
+def _shape(name: str, arguments: Arguments) -> Shape:
+    if name in _ALIKE:
+        return shapes.shape_of(arguments.get(0))
+    if name in ("random.rand", "random.randn"):
+        return shapes.sizes(arguments.positional, arguments.open)
+    if name in _SIZED:
+        size = arguments.get(_SIZED[name], "size", "shape")
+        return () if size is None else shapes.sizes([size])
+    if name in ("max", "min"):
+        return shapes.reduced(arguments)
+    shared = name in OPERATIONS and name not in ("repeat", "transpose", "where", "view")
+    return OPERATIONS[name].shape(arguments) if shared else None
+
+
+def function(machine: Machine, name: str, arguments: Arguments) -> Value:
+    record_effects(machine, arguments)
+    if name in ("random.seed", "random.shuffle"):
+        return NONE
+    inputs, shape = [node for value in arguments.all for node in nodes_in(value)], _shape(name, arguments)
+    if name == "load" or name.endswith(("default_rng", "RandomState")):
+        return OTHER
+    op = f"numpy.{name}"
+    return machine.node(op, inputs, kind="number" if shape == () else "array", shape=shape)
+
+
+def attribute(machine: Machine, array: Node, name: str) -> Value:
+    if name in ("T", "flat") and array.kind == "array":
+        return machine.node("numpy.view", [array], kind="array")
+    return OTHER if name in ("data", "dtype", "size", "ndim", "T", "flat") else Bound(array, name)
+
+
+def method(machine: Machine, array: Node, name: str, arguments: Arguments) -> Value:
+    if name == "item":
+        return machine.node(name, [array], kind="number", shape=())
+    if name == "tolist" and array.shape is not None and len(array.shape) == 1:
+        return some("list", [machine.node(name, [array], kind="number", shape=())], array.shape[0])
+    return function(machine, name, arguments.after(array))

@@ -1,0 +1,133 @@
+"""torch's ways to make a tensor."""
+
+from __future__ import annotations
+
+from rlfix.analysis.interpreter.library import placement, tensors
+from rlfix.analysis.interpreter.state.joining import join
+from rlfix.analysis.interpreter.state.machine import Machine
+from rlfix.analysis.model import shapes
+from rlfix.analysis.model.arguments import Arguments
+from rlfix.analysis.model.devices import dtype_named
+from rlfix.analysis.model.operations import TYPED_CONSTRUCTORS
+from rlfix.analysis.model.values import (
+    NONE,
+    Const,
+    Node,
+    Place,
+    Seq,
+    Shape,
+    Value,
+    agreed,
+    element_count,
+    integer,
+    is_sequence,
+    nodes_in,
+)
+
+
+def _device(machine: Machine, arguments: Arguments, default: Place) -> Place:
+    given = arguments.named.get("device", NONE)
+    if given != NONE:
+        return placement.place_given(machine, given)
+    return None if arguments.open else default
+
+
+def _new(machine: Machine, op: str, arguments: Arguments, shape: Shape, dtype: str | None, device: Place) -> Node:
+    required, given = arguments.flag(None, "requires_grad"), arguments.named.get("dtype")
+    return machine.node(
+        op,
+        graph=required,
+        leaf=required is not False,
+        shape=shape,
+        dtype=dtype_named(given) if given else dtype,
+        device=_device(machine, arguments, device),
+    )
+
+
+def factory(machine: Machine, name: str, arguments: Arguments) -> Node:
+    if name == "normal" and arguments.get(2, "size") is None:  # then it is given tensors, and has their graph
+        return machine.opaque(arguments.all, "tensor")
+    shape, dtype = _factory_shape(name, arguments), _factory_dtype(name, arguments)
+    return _new(machine, name, arguments, shape, dtype, machine.default_device)
+
+
+def _factory_shape(name: str, arguments: Arguments) -> Shape:
+    first = arguments.get(0)
+    if name == "eye":
+        return (integer(first), integer(arguments.get(1, "m") or first))
+    if name == "arange":
+        return (integer(first) if len(arguments.positional) == 1 else None,)
+    if name == "linspace":
+        return (integer(arguments.get(2, "steps")),)
+    if name == "randperm":
+        return (integer(arguments.get(0, "n")),)
+    if name in ("randint", "normal", "full"):
+        given = arguments.named.get("size") or next((x for x in arguments.positional if isinstance(x, Seq)), None)
+        return shapes.sizes([given]) if given else None
+    return shapes.sizes(arguments.positional or [arguments.named.get("size", NONE)], arguments.open)
+
+
+def _factory_dtype(name: str, arguments: Arguments) -> str | None:
+    if name == "arange":
+        return "int64" if all(integer(value) is not None for value in arguments.all) else None
+    if name == "full":
+        return None
+    return "int64" if name in ("randint", "randperm") else "float32"
+
+
+def like(machine: Machine, name: str, arguments: Arguments) -> Node:
+    model = arguments.get(0, "input")
+    known = model if isinstance(model, Node) else machine.opaque([])
+    return _new(machine, name, arguments, known.shape, known.dtype, known.device)
+
+
+def _copied_shape(machine: Machine, data: Value | None) -> Shape:
+    if not isinstance(data, Seq):
+        return shapes.shape_of(data)
+    inner = agreed(() if _counts_as_number(item) else _copied_shape(machine, item) for item in data.items)
+    return None if inner is None else (machine.length(data), *inner)
+
+
+def _counts_as_number(item: Value) -> bool:
+    """Within a list, a tensor of one element does, whatever its rank."""
+    return isinstance(item, Node) and item.kind == "tensor" and element_count(item.shape) in (1, None)
+
+
+def _copied_dtype(data: Value | None) -> str | None:
+    if isinstance(data, Seq):
+        return agreed(map(_copied_dtype, data.items))
+    if isinstance(data, Const):
+        return {bool: "bool", int: "int64", float: "float32"}.get(type(data.value))
+    return data.dtype if isinstance(data, Node) else None
+
+
+def from_data(machine: Machine, name: str, arguments: Arguments, device: Place) -> Value:
+    """`torch.tensor`, `as_tensor`, `from_numpy`, and the typed constructors."""
+    data = arguments.get(0, "data")
+    if isinstance(data, Node) and data.kind == "tensor":
+        if name != "tensor":  # the others keep a tensor's graph
+            return placement.convert(machine, data, "to", Arguments([], arguments.named))
+        device = data.device
+    shape = _copied_shape(machine, data)
+    if name in TYPED_CONSTRUCTORS and (shape == () or is_sequence(data, "size")):
+        shape = shapes.sizes(arguments.positional)
+    node = _new(machine, name, arguments, shape, TYPED_CONSTRUCTORS.get(name) or _copied_dtype(data), device)
+    node.inputs = tuple(nodes_in(data)) if data else ()
+    if name == "as_tensor" and isinstance(data, Node) and data.graph is None:
+        node.graph = None
+    return node
+
+
+def variable(machine: Machine, arguments: Arguments) -> Node:
+    source = join(machine, tensors.operands(machine, arguments.positional[:1]))
+    source = source if isinstance(source, Node) else machine.opaque([])
+    required = arguments.flag(1, "requires_grad")
+    op = "volatile" if arguments.flag(2, "volatile") else "Variable"
+    return tensors.detached(machine, op, source, graph=required, leaf=required is not False)
+
+
+def parameter(machine: Machine, arguments: Arguments) -> Node:
+    data = arguments.get(0, "data")
+    source = data if isinstance(data, Node) else machine.opaque([])
+    required = True if arguments.get(1, "requires_grad") is None else arguments.flag(1, "requires_grad")
+    return tensors.derived(machine, "parameter", source, graph=required, leaf=required is not False)

@@ -1,0 +1,213 @@
+"""Lists, tuples, deques and dicts."""
+
+from __future__ import annotations
+
+import ast
+
+from rlfix.analysis.interpreter.library.special_methods import call_special
+from rlfix.analysis.interpreter.state.joining import join, samples
+from rlfix.analysis.interpreter.state.machine import Machine
+from rlfix.analysis.model.arguments import Arguments
+from rlfix.analysis.model.values import (
+    ANY_KEY,
+    DEFAULT_FACTORY,
+    ITEMS,
+    NONE,
+    NUMBER,
+    OTHER,
+    UNKNOWN,
+    Const,
+    Content,
+    Either,
+    Instance,
+    Node,
+    Plain,
+    Seq,
+    Table,
+    Value,
+    exactly,
+    integer,
+    some,
+)
+
+MAX_EXACT = 64
+
+
+def born(machine: Machine, sequence: Seq) -> Seq:
+    sequence.born = machine.tick()
+    return sequence
+
+
+def content_of(machine: Machine, value: Value) -> Content:
+    """What iterating over the value gives."""
+    if isinstance(value, Seq):
+        return value.content if machine.length(value) is not None else value.content.sampled()
+    if isinstance(value, Table):
+        keys = tuple(key if isinstance(key, Const) else OTHER for key in value.slots)
+        return Content(keys, None, exact=False) if ANY_KEY in value.slots else Content(keys, len(keys))
+    if isinstance(value, Instance) and isinstance(held := value.slots.get(ITEMS), Seq | Table):
+        return content_of(machine, held)
+    if isinstance(value, Node):
+        row = machine.call(machine.attribute(value, "__getitem__"), Arguments([NUMBER]))
+        return Content((row,), value.shape[0] if value.shape else None, exact=False)
+    if isinstance(value, Either):
+        parts = [content_of(machine, option) for option in value.options if option != NONE]
+        return Content(samples(item for part in parts for item in part.items), None, exact=False)
+    if isinstance(value, Plain | Const):
+        return Content((OTHER,), None, exact=False)
+    given = (call_special(machine, value, name) for name in ("__iter__", "__next__"))
+    return Content((machine.opaque([value, *filter(None, given)]),), None, exact=False)
+
+
+def sample_items(machine: Machine, value: Value) -> list[Value]:
+    """The items that a sampled loop is followed with: the oldest and the newest."""
+    items = content_of(machine, value).items or (UNKNOWN,)
+    if all(isinstance(item, Node) and item.leaf for item in items):
+        return list(items) if len(items) > 1 else [items[0]] * 2  # each parameter is its own
+    if all(isinstance(item, Const) for item in items):
+        items = (join(machine, items),)
+    return [items[0], items[-1]]
+
+
+def any_item(machine: Machine, value: Value) -> Value:
+    return join(machine, content_of(machine, value).items)
+
+
+def unpack(machine: Machine, value: Value, count: int, starred: int | None) -> list[Value]:
+    if isinstance(value, Either):
+        rows = [unpack(machine, option, count, starred) for option in value.options if option != NONE]
+        return [join(machine, column) for column in zip(*rows, strict=True)]
+    content = content_of(machine, value)
+    items = list(content.items)
+    if starred is None and len(items) == count and (content.exact or content.length == count):
+        return items
+    if content.exact and starred is not None and len(items) >= count - 1:
+        end = len(items) - (count - 1 - starred)
+        return [*items[:starred], exactly("list", items[starred:end]), *items[end:]]
+    # Parts of unlike meaning must not pass for one another.
+    item = join(machine, items) if len(items) == 1 else machine.opaque(items)
+    return [some("list", [item]) if index == starred else item for index in range(count)]
+
+
+def append(machine: Machine, sequence: Seq, item: Value) -> None:
+    _grow(machine, sequence, Content((item,), 1))
+
+
+def extend(machine: Machine, sequence: Seq, other: Value) -> None:
+    _grow(machine, sequence, content_of(machine, other))
+
+
+def joined(first: Content, second: Content) -> Content:
+    items = first.items + second.items
+    length = None if first.length is None or second.length is None else first.length + second.length
+    if first.exact and second.exact and len(items) <= MAX_EXACT:
+        return Content(items, length)
+    keeps_all = all(isinstance(item, Instance) or (isinstance(item, Node) and item.leaf) for item in items)
+    return Content(tuple(dict.fromkeys(items)) if keeps_all else samples(items), length, exact=False)
+
+
+def _grow(machine: Machine, sequence: Seq, more: Content) -> None:
+    content = joined(sequence.content, more)
+    if sequence.is_window:
+        content = Content(content.items[-2:], None, exact=False)
+    machine.put(sequence, 0, content.sampled() if sequence.kind in ("deque", "set") else content)
+    sequence.filled_at = sequence.filled_at or machine.site
+
+
+def is_whole_slice(index: ast.expr) -> bool:
+    return isinstance(index, ast.Slice) and index.lower is None and index.upper is None
+
+
+def remove(machine: Machine, sequence: Seq, everything: bool) -> None:
+    if everything:
+        machine.put(sequence, 0, Content())
+    else:
+        # Which items are left is not known, so none of them proves anything any more.
+        left = tuple(_with_unknown_graph(machine, item) for item in sequence.items)
+        machine.put(sequence, 0, Content(left, None, exact=False))
+
+
+def _with_unknown_graph(machine: Machine, value: Value) -> Value:
+    return machine.opaque([value], value.kind) if isinstance(value, Node) and value.graph else value
+
+
+def item(machine: Machine, sequence: Seq, index: Value) -> Value:
+    content, position = content_of(machine, sequence), integer(index)
+    if isinstance(index, Seq) and index.kind == "slice":
+        if content.exact and all(bound == NONE or integer(bound) for bound in index.items):
+            return exactly(sequence.kind, content.items[slice(*map(integer, index.items))])
+        recent = integer(index.items[0]) != 0 and index.items[0] != NONE  # a tail may leave out every old item
+        part = some(sequence.kind, content.items[-1:] if recent else content.items)
+        part.filled_at = sequence.filled_at
+        return born(machine, part)
+    if position is not None and content.items and (content.exact or position in (0, -1)):
+        return content.items[position] if -len(content.items) <= position < len(content.items) else UNKNOWN
+    return join(machine, (item for item in content.items if item != NONE))
+
+
+def sequence_method(machine: Machine, sequence: Seq, name: str, arguments: Arguments) -> Value:
+    last = arguments.positional[-1] if arguments.positional else UNKNOWN
+    if name in ("append", "add"):
+        append(machine, sequence, last)
+    elif name in ("insert", "appendleft"):
+        append(machine, sequence, last)
+        machine.put(sequence, 0, sequence.content.sampled(sequence.content.length))
+    elif name == "extend":
+        extend(machine, sequence, last)
+    elif name in ("reverse", "sort"):
+        machine.put(sequence, 0, sequence.content.sampled(sequence.content.length))
+    elif name in ("clear", "pop", "popleft", "remove"):
+        taken = any_item(machine, sequence)
+        remove(machine, sequence, everything=name == "clear")
+        return taken if name.startswith("pop") else NONE
+    elif name == "copy":
+        return born(machine, Seq(sequence.kind, content_of(machine, sequence)))
+    else:
+        return NUMBER if name in ("index", "count", "numel") else machine.opaque([sequence, *arguments.all])
+    return NONE
+
+
+def lookup(machine: Machine, table: Table, key: Value) -> Value:
+    if isinstance(key, Const) and key in table.slots:
+        return table.slots[key]
+    if (factory := table.slots.get(DEFAULT_FACTORY)) is not None and isinstance(key, Const):
+        machine.put(table, key, machine.call(factory, Arguments()))
+        return table.slots[key]
+    if isinstance(key, Const):
+        return table.slots.get(ANY_KEY, UNKNOWN)
+    values = [value for name, value in table.slots.items() if isinstance(name, Value)]
+    return values[0] if len(values) == 1 else machine.opaque(values)
+
+
+def table_method(machine: Machine, table: Table, name: str, arguments: Arguments) -> Value:
+    entries = [(key, value) for key, value in table.slots.items() if isinstance(key, Value)]
+    make = some if ANY_KEY in table.slots else exactly
+    key = arguments.first
+    if name == "values":
+        return make("iterator", (value for _, value in entries))
+    if name == "keys":
+        return make("iterator", (key for key, _ in entries))
+    if name == "items":
+        return make("iterator", (exactly("tuple", entry) for entry in entries))
+    if name == "setdefault" and isinstance(key, Const) and key not in table.slots:
+        machine.put(table, key, arguments.get(1) or NONE)
+    if name in ("get", "pop", "setdefault"):
+        return lookup(machine, table, key)
+    if name == "clear":
+        for old, _ in entries:
+            machine.put(table, old, None)
+    elif name == "update":
+        _update(machine, table, arguments)
+    else:
+        return machine.opaque([table])
+    return NONE
+
+
+def _update(machine: Machine, table: Table, arguments: Arguments) -> None:
+    if isinstance(other := arguments.first, Table):
+        for key, value in list(other.slots.items()):
+            machine.put(table, key, value)
+    elif arguments.positional:
+        machine.put(table, ANY_KEY, UNKNOWN)
+    for name, value in arguments.named.items():
+        machine.put(table, Const(name), value)

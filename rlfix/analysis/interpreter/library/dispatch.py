@@ -1,0 +1,200 @@
+"""Routes a call or an attribute that the project does not define to what is known of its library."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from rlfix.analysis.interpreter.library import (
+    arrays,
+    constructors,
+    containers,
+    layers,
+    operators,
+    tensors,
+    torch_functions,
+    training,
+    unfollowed,
+)
+from rlfix.analysis.interpreter.library.python import BUILTINS, PARTIAL, TENSOR_TYPES, call_partial, looked_up
+from rlfix.analysis.interpreter.state.machine import Machine
+from rlfix.analysis.model.arguments import Arguments
+from rlfix.analysis.model.operations import FACTORIES, OPERATIONS, TYPED_CONSTRUCTORS, VARIABLE
+from rlfix.analysis.model.values import (
+    NONE,
+    NUMBER,
+    OTHER,
+    TEXT,
+    Bound,
+    Const,
+    Device,
+    External,
+    Instance,
+    Node,
+    Plain,
+    Seq,
+    Table,
+    Value,
+    exactly,
+    nodes_in,
+    some,
+)
+
+_SPELLINGS = {
+    "torch.autograd.variable.Variable": VARIABLE,
+    "torch.nn.parameter.Parameter": "torch.nn.Parameter",
+    "torch.nn.modules.Module": "torch.nn.Module",
+    "torch.nn.modules.module.Module": "torch.nn.Module",
+    "torch.nn.utils.clip_grad.clip_grad_norm": "torch.nn.utils.clip_grad_norm",
+}
+_CONSTANTS: dict[str, Value] = {"pi": NUMBER, "inf": NUMBER, "e": NUMBER, "newaxis": NONE}
+# These hand out no tensors of their own.
+_WITHOUT_TENSORS = {"math", "random", "time", "datetime", "os", "sys", "json", "re", "logging", "gym", "gymnasium"}
+_WITHOUT_TENSORS |= {"matplotlib", "pathlib", "statistics", "scipy", "pandas", "cv2", "tensorboardX", "open"}
+_PARAMETER_ATTRIBUTES = {"weight", "bias", "weight_ih", "weight_hh", "bias_ih", "bias_hh", "weight_ih_l0"}
+_PARAMETER_ATTRIBUTES |= {"weight_hh_l0", "bias_ih_l0", "bias_hh_l0"}
+# Whether a tensor's, a module's or a dict's, these change nothing and keep nothing. A buffer has an `add` too.
+_ONLY_READING = {*OPERATIONS, "size", "dim", "max", "min", "topk", "split", "chunk", "keys", "values", "items"} - {
+    "add"
+}
+_ONLY_READING |= {"get", "train", "eval", "state_dict", "modules", "children", "format", "__getitem__"}
+
+
+def external(name: str) -> External:
+    return External(_SPELLINGS.get(name, name))
+
+
+def is_known(name: str) -> bool:
+    """Whether `from package import *` would bring this dotted name."""
+    package, _, last = name.rpartition(".")
+    if package in ("torch.nn", "torch.distributions", "torch.optim"):
+        return last[:1].isupper()
+    if package in ("torch", "torch.nn.functional"):
+        return last in OPERATIONS or last in FACTORIES or last in TYPED_CONSTRUCTORS or last in ("tensor", "from_numpy")
+    return _SPELLINGS.get(name, name) == VARIABLE or name in BUILTINS
+
+
+def is_placeholder(value: Value) -> bool:
+    """None or a constant: what a variable holds until it is given its real value."""
+    return isinstance(value, Const)
+
+
+def tests_for_tensor(called: Sequence[Value]) -> bool:
+    if called[0] == External("isinstance"):
+        return called[-1] in (*TENSOR_TYPES, External("torch.nn.Parameter"))
+    return called[0] == External("torch.is_tensor")
+
+
+def attribute(machine: Machine, owner: Value, name: str) -> Value:
+    if isinstance(owner, External):
+        return _CONSTANTS.get(name) or external(f"{owner.name}.{name}")
+    if isinstance(owner, Seq) and name in owner.fields:
+        return containers.item(machine, owner, Const(owner.fields.index(name)))
+    if isinstance(owner, Seq | Table):
+        return Bound(owner, name)
+    if isinstance(owner, Plain | Const | Device):
+        return OTHER
+    if isinstance(owner, Node) and owner.kind in ("array", "number"):
+        return tensors.size(owner) if name == "shape" else arrays.attribute(machine, owner, name)
+    if isinstance(owner, Instance) and owner.kind.startswith("torch.distributions."):
+        return training.distribution_attribute(owner, name)
+    if isinstance(owner, Instance) and owner.kind == "argparse":
+        return Bound(owner, name) if name.startswith("parse_") else OTHER
+    if name in _PARAMETER_ATTRIBUTES and "torch" in machine.frame.scope.module.text:
+        return machine.opaque([owner], "tensor")
+    if isinstance(owner, Instance) and name in ("__dict__", "_modules", "_parameters", "_buffers"):
+        return looked_up(machine, [owner])
+    if isinstance(owner, Instance):
+        return Bound(owner, name)
+    return tensors.attribute(machine, owner if isinstance(owner, Node) else machine.opaque([owner]), name)
+
+
+def call(machine: Machine, callee: Value, arguments: Arguments) -> Value:
+    if isinstance(callee, Bound) and isinstance(callee.method, str):
+        return _method(machine, callee.receiver, callee.method, arguments)
+    if isinstance(callee, External):
+        return _function(machine, callee.name, arguments)
+    if isinstance(callee, Instance) and callee.is_module:
+        return layers.forward(machine, callee, arguments)
+    if isinstance(callee, Instance) and callee.kind == PARTIAL and 0 in callee.slots:
+        return call_partial(machine, callee, arguments)
+    if isinstance(callee, Plain):
+        return _foreign(machine, arguments)
+    return unfollowed.call(machine, [callee], arguments)
+
+
+def _foreign(machine: Machine, arguments: Arguments) -> Value:
+    """A call into a library that has no tensors of its own; it may hand back those it was given."""
+    arrays.record_effects(machine, arguments)
+    if tensors_given := [node for value in arguments.all for node in nodes_in(value) if node.kind == "tensor"]:
+        machine.node("foreign", tensors_given, kind="array")  # such a library reads them through NumPy
+    gets_graph = any(node.graph is not False for value in arguments.all for node in nodes_in(value))
+    gets_object = any(isinstance(value, Instance) for value in arguments.all)
+    return machine.opaque(arguments.all) if gets_graph or gets_object else OTHER
+
+
+def _method(machine: Machine, receiver: Value, name: str, arguments: Arguments) -> Value:
+    if isinstance(receiver, Seq):
+        return containers.sequence_method(machine, receiver, name, arguments)
+    if isinstance(receiver, Table):
+        return containers.table_method(machine, receiver, name, arguments)
+    if isinstance(receiver, Node):
+        return _node_method(machine, receiver, name, arguments)
+    if isinstance(receiver, Instance):
+        return _object_method(machine, receiver, name, arguments)
+    return unfollowed.method(machine, receiver, name, arguments)
+
+
+def _node_method(machine: Machine, receiver: Node, name: str, arguments: Arguments) -> Value:
+    if name == "__getitem__":
+        return operators.get_item(machine, receiver, arguments.first)
+    if receiver.kind in ("array", "number") and name != "backward":
+        return arrays.method(machine, receiver, name, arguments)
+    if receiver.kind != "unknown":
+        return tensors.method(machine, receiver, name, arguments)
+    machine.called_blindly.add(name)
+    # It may as well be a module or a distribution; the method's name tells.
+    if name in ("parameters", "named_parameters"):
+        parameter = machine.opaque([receiver], "tensor")
+        return some("iterator", [parameter if name == "parameters" else exactly("tuple", [TEXT, parameter])])
+    if name in ("log_prob", "entropy", "rsample"):
+        return machine.opaque([receiver, *arguments.all], "tensor")
+    result = tensors.method(machine, receiver, name, arguments)
+    if isinstance(result, Node) and result.op == "unknown":
+        if name in _ONLY_READING:
+            return result
+        return unfollowed.method(machine, receiver, name, arguments)
+    return result
+
+
+def _object_method(machine: Machine, receiver: Instance, name: str, arguments: Arguments) -> Value:
+    if receiver.is_module:
+        return layers.method(machine, receiver, name, arguments)
+    if training.is_optimizer(receiver.kind):
+        return training.optimizer_method(machine, receiver, name, arguments)
+    if receiver.kind.startswith("torch.distributions."):
+        return training.distribution_method(machine, receiver, name, arguments)
+    if receiver.kind.endswith("GradScaler"):
+        return training.scaler_method(machine, name, arguments)
+    if receiver.kind == "argparse":
+        return receiver if name == "parse_args" else OTHER
+    return unfollowed.method(machine, receiver, name, arguments)
+
+
+def _function(machine: Machine, name: str, arguments: Arguments) -> Value:
+    package, _, rest = name.partition(".")
+    if name in BUILTINS:
+        return BUILTINS[name](machine, arguments)
+    if name == VARIABLE:
+        return constructors.variable(machine, arguments)
+    if package == "torch":
+        result = torch_functions.call(machine, name, arguments) or unfollowed.function(machine, name, arguments)
+        out = arguments.named.get("out")
+        return tensors.write(machine, "copy_", out, [result]) if isinstance(out, Node) else result
+    if package == "numpy":
+        return arrays.function(machine, rest, arguments)
+    if package == "math":
+        inputs = [node for value in arguments.all for node in nodes_in(value)]
+        return machine.node(name, inputs, kind="number", shape=()) if inputs else NUMBER
+    return (
+        _foreign(machine, arguments) if package in _WITHOUT_TENSORS else unfollowed.function(machine, name, arguments)
+    )

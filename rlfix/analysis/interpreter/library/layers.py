@@ -1,0 +1,204 @@
+"""The layers and criteria of torch.nn."""
+
+from __future__ import annotations
+
+from rlfix.analysis.interpreter.library import containers, modules, tensors
+from rlfix.analysis.interpreter.state.machine import Machine
+from rlfix.analysis.model import networks, shapes
+from rlfix.analysis.model.arguments import Arguments
+from rlfix.analysis.model.devices import place_named
+from rlfix.analysis.model.operations import FUNCTIONAL, Operation
+from rlfix.analysis.model.values import (
+    ITEMS,
+    NONE,
+    UNKNOWN,
+    Const,
+    Instance,
+    Node,
+    Seq,
+    Shape,
+    Table,
+    Value,
+    exactly,
+    integer,
+    some,
+)
+
+IN_PLACE_POSITIONS = dict.fromkeys(("ReLU", "ReLU6", "SELU", "SiLU", "Mish"), 0)
+IN_PLACE_POSITIONS |= {"ELU": 1, "LeakyReLU": 1, "Dropout": 1, "Hardtanh": 2}
+WEIGHTED = {
+    "Linear": "linear",
+    "Embedding": "embedding",
+    "LayerNorm": "layer_norm",
+    "GroupNorm": "group_norm",
+    **{f"Conv{axes}d": f"conv{axes}d" for axes in (1, 2, 3)},
+    **{f"ConvTranspose{axes}d": f"conv_transpose{axes}d" for axes in (1, 2, 3)},
+    **{f"BatchNorm{axes}d": "batch_norm" for axes in (1, 2, 3)},
+    "LSTM": "lstm",
+    "GRU": "gru",
+    "RNN": "rnn_tanh",
+    "LSTMCell": "lstm_cell",
+    "GRUCell": "gru_cell",
+    "RNNCell": "rnn_tanh_cell",
+}
+_HOLDERS = ("Sequential", "ModuleList", "ParameterList", "ModuleDict", "ParameterDict")
+_WRAPPERS = ("DataParallel", "DistributedDataParallel")
+_CLASS_WEIGHTS = {"weight": 0, "pos_weight": None}  # with their positions among the arguments
+_SETTINGS = "<settings>"
+
+
+def _name(layer: Instance) -> str:
+    return layer.kind.rpartition(".")[2]
+
+
+def construct(machine: Machine, layer: Instance, arguments: Arguments) -> None:
+    name, first = _name(layer), arguments.get(0)
+    layer.guards = machine.guards
+    settings = layer.slots[_SETTINGS] = Table()
+    settings.slots.update(enumerate(arguments.positional))
+    settings.slots.update(arguments.named.items())
+    if arguments.open:  # any setting may be among those that are not known
+        settings.slots.setdefault("reduction", UNKNOWN)
+        settings.slots.setdefault("stride", UNKNOWN)
+    if name in _WRAPPERS:
+        layer.slots["module"] = first or UNKNOWN
+    elif name in _HOLDERS:
+        layer.slots[ITEMS] = _held(machine, name, arguments)
+    elif name in WEIGHTED:
+        _add_weights(machine, layer, arguments)
+    elif name.endswith("Loss"):
+        _add_class_weights(machine, layer)
+
+
+def _add_class_weights(machine: Machine, criterion: Instance) -> None:
+    for name, position in _CLASS_WEIGHTS.items():
+        if isinstance(weights := _setting(criterion, position, name), Node) and weights.kind == "tensor":
+            modules.add_buffer(machine, criterion, name, tensors.derived(machine, "clone", weights))
+
+
+def _held(machine: Machine, holder: str, arguments: Arguments) -> Value:
+    first = arguments.get(0)
+    if isinstance(first, Table):
+        return first
+    if holder == "Sequential":
+        return some("list", arguments.positional) if arguments.open else exactly("list", arguments.positional)
+    if first:
+        return Seq("list", containers.content_of(machine, first))
+    return Table() if holder.endswith("Dict") else exactly("list", ())
+
+
+def _add_weights(machine: Machine, layer: Instance, arguments: Arguments) -> None:
+    weight: Shape = None
+    rows = None
+    if _name(layer) == "Linear":
+        rows = integer(arguments.get(1, "out_features"))
+        weight = (rows, integer(arguments.get(0, "in_features")))
+    given = arguments.named.get("device")
+    device = place_named(given) if given else machine.default_device
+    for slot, shape in (("weight", weight), ("bias", (rows,))):
+        layer.slots[slot] = machine.node(
+            "parameter", graph=True, leaf=True, shape=shape, dtype="float32", device=device
+        )
+
+
+def _setting(layer: Instance, position: int | None, name: str) -> Value | None:
+    settings = layer.slots.get(_SETTINGS)
+    return (settings.slots.get(name) or settings.slots.get(position)) if isinstance(settings, Table) else None
+
+
+def forward(machine: Machine, layer: Instance, arguments: Arguments) -> Value:
+    name, value = _name(layer), arguments.get(0, "input") or UNKNOWN
+    if name in _WRAPPERS:
+        return machine.call(layer.slots["module"], arguments)
+    if name == "Sequential" and isinstance(stages := layer.slots.get(ITEMS), Seq):
+        for stage in stages.items:
+            value = machine.call(stage, Arguments([value]))
+        if not stages.content.exact and isinstance(value, Node):
+            value.shape = None
+        return value
+    if name == "Identity":
+        return value
+    if name == "Flatten":
+        return tensors.apply(machine, "flatten", Arguments([value, _setting(layer, 0, "start_dim") or Const(1)]))
+    if name in FUNCTIONAL:
+        return _functional(machine, layer, arguments)
+    if name in WEIGHTED and "weight" in layer.slots:
+        return _weighted(machine, layer, value, arguments.get(1, "hx"))
+    return machine.opaque([layer, *arguments.all], "tensor" if "Pool" in name or "Norm" in name else "unknown")
+
+
+def _functional(machine: Machine, layer: Instance, arguments: Arguments) -> Value:
+    name = _name(layer)
+    settings = {key: given for key in ("reduction", "reduce") if (given := _setting(layer, None, key))}
+    settings |= {key: layer.slots[key] for key in _CLASS_WEIGHTS if key in layer.slots}
+    if in_place := _setting(layer, IN_PLACE_POSITIONS.get(name), "inplace"):
+        settings["inplace"] = in_place
+    result = tensors.function(machine, FUNCTIONAL[name], Arguments(arguments.positional, arguments.named | settings))
+    if isinstance(result, Node):
+        result.layer = layer.site
+    return result
+
+
+def _weighted(machine: Machine, layer: Instance, value: Value, state: Value | None) -> Value:
+    name = _name(layer)
+    op, weights = WEIGHTED[name], list(networks.parameters(layer))
+    if name == "Linear":
+        return tensors.apply(machine, op, Arguments([value, *weights]))
+    operands = [value, state, *weights] if state else [value, *weights]
+    given, width = shapes.shape_of(value), integer(_setting(layer, 1, "hidden_size"))
+
+    def result(shape: Shape) -> Node:
+        node = tensors.apply(machine, op, Arguments(operands), Operation(lambda _: shape))
+        node.dtype = "float32"
+        return node
+
+    def next_state(shape: Shape) -> Value:
+        return exactly("tuple", [result(shape), result(shape)]) if name.startswith("LSTM") else result(shape)
+
+    if name.endswith("Cell"):
+        return next_state((*given[:-1], width) if given else None)
+    if name in ("LSTM", "GRU", "RNN"):
+        if isinstance(value, Node) and value.kind == "tensor":
+            output_width = None if _setting(layer, None, "bidirectional") else width
+            output = result((*given[:-1], output_width) if given else None)
+        else:
+            output = machine.opaque([value, layer])  # a packed sequence, perhaps
+        state_shape = (*(None for _ in given[:-1]), width) if given else None
+        return exactly("tuple", [output, next_state(state_shape)])
+    if name == "Embedding":
+        return result(None if given is None else (*given, integer(_setting(layer, 1, "embedding_dim"))))
+    return result(given if "Norm" in name else _convolved(layer, given))
+
+
+def _convolved(layer: Instance, given: Shape) -> Shape:
+    name = _name(layer)
+    axes, is_transposed = int(name[-2]), "Transpose" in name
+    if given is None or len(given) <= axes:
+        return None
+
+    def setting(position: int, key: str, default: int | None, axis: int) -> int | None:
+        value = _setting(layer, position, key)
+        if isinstance(value, Seq):
+            return integer(value.items[axis]) if value.content.exact and len(value.items) == axes else None
+        return default if value is None else integer(value)
+
+    def length(axis: int, size: int | None) -> int | None:
+        kernel, stride = setting(2, "kernel_size", None, axis), setting(3, "stride", 1, axis)
+        padding, dilation = setting(4, "padding", 0, axis), setting(8 if is_transposed else 5, "dilation", 1, axis)
+        extra = setting(5, "output_padding", 0, axis) if is_transposed else 0
+        if not (size and kernel and stride and dilation) or padding is None or extra is None:
+            return None
+        reach = dilation * (kernel - 1) + 1 - 2 * padding
+        return (size - 1) * stride + reach + extra if is_transposed else (size - reach) // stride + 1
+
+    channels = integer(_setting(layer, 1, "out_channels"))
+    return (*given[: -axes - 1], channels, *(length(axis, size) for axis, size in enumerate(given[-axes:])))
+
+
+def method(machine: Machine, module: Instance, name: str, arguments: Arguments) -> Value:
+    if name == "__init__":
+        construct(machine, module, arguments)
+        return NONE
+    if name in ("forward", "__call__"):
+        return forward(machine, module, arguments)
+    return modules.method(machine, module, name, arguments)

@@ -1,0 +1,213 @@
+"""Python's operators, on whatever stands beside them."""
+
+from __future__ import annotations
+
+import ast
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from rlfix.analysis.interpreter.library import arrays, containers, tensors
+from rlfix.analysis.interpreter.library.special_methods import call_special
+from rlfix.analysis.interpreter.state.exposure import expose
+from rlfix.analysis.interpreter.state.joining import join, samples
+from rlfix.analysis.interpreter.state.machine import Machine
+from rlfix.analysis.model import shapes
+from rlfix.analysis.model.arguments import Arguments
+from rlfix.analysis.model.operations import Operation
+from rlfix.analysis.model.values import (
+    ANY_KEY,
+    ITEMS,
+    LOOKED_UP,
+    NONE,
+    NUMBER,
+    OTHER,
+    TEXT,
+    UNKNOWN,
+    Bound,
+    Const,
+    Content,
+    Either,
+    External,
+    Function,
+    Instance,
+    Node,
+    Plain,
+    Seq,
+    Table,
+    Value,
+    integer,
+    is_sequence,
+    is_tensor,
+    nodes_in,
+    options,
+)
+
+_BINARY: dict[type, tuple[str, Callable[[Any, Any], Any] | None]] = {
+    ast.Add: ("add", operator.add),
+    ast.Sub: ("sub", operator.sub),
+    ast.Mult: ("mul", operator.mul),
+    ast.Div: ("div", operator.truediv),
+    ast.FloorDiv: ("floor_divide", operator.floordiv),
+    ast.Mod: ("remainder", operator.mod),
+    ast.Pow: ("pow", None),  # a constant power may be astronomically large
+    ast.MatMult: ("matmul", None),
+}
+_SPECIAL = {ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv", ast.MatMult: "matmul"}
+_COMPARISONS: dict[type, str] = {
+    ast.Eq: "eq",
+    ast.NotEq: "ne",
+    ast.Lt: "lt",
+    ast.LtE: "le",
+    ast.Gt: "gt",
+    ast.GtE: "ge",
+}
+
+
+def _is_number(value: Value) -> bool:
+    return shapes.shape_of(value) == () and not any(nodes_in(value))
+
+
+def _is_small(number: object) -> bool:
+    return isinstance(number, int | float) and abs(number) < 1e12
+
+
+def binary(machine: Machine, op: ast.operator, left: Value, right: Value, in_place: bool = False) -> Value:
+    name, fold = _BINARY.get(type(op), ("logical_and", None))
+    if isinstance(left, Instance) and (special := _SPECIAL.get(type(op))):
+        result = call_special(machine, left, f"__i{special}__", right) if in_place else None
+        if result := result or call_special(machine, left, f"__{special}__", right):
+            return result
+    if isinstance(left, Const) and isinstance(right, Const) and fold and _is_number(left) and _is_number(right):
+        can_fold = _is_small(left.value) and _is_small(right.value) and right.value != 0
+        return Const(fold(left.value, right.value)) if can_fold else NUMBER
+    if isinstance(left, Seq) or isinstance(right, Seq):
+        return _with_sequence(machine, name, left, right)
+    if in_place and isinstance(left, Node) and left.kind == "tensor":
+        return tensors.write(machine, f"{name}_", left, [right])
+    if in_place:
+        arrays.overwrite(machine, left)
+    return arithmetic(machine, name, [left, right])
+
+
+def arithmetic(machine: Machine, name: str, values: list[Value]) -> Value:
+    nodes = [node for value in values for node in nodes_in(value, 1)]
+    if any(node.kind == "tensor" for node in nodes):
+        return tensors.apply(machine, name, Arguments(values))
+    if any(is_tensor(value) is None or isinstance(value, Instance) for value in values):
+        return machine.opaque(values)
+    if nodes:
+        return outside_torch(machine, name, values)
+    if all(map(_is_number, values)):
+        return NUMBER
+    return TEXT if any(isinstance(value, Const) and isinstance(value.value, str) for value in values) else OTHER
+
+
+def outside_torch(machine: Machine, name: str, values: list[Value]) -> Node:
+    """Arithmetic on numbers and arrays, some of which were read out of tensors."""
+    shape = shapes.broadcast(*map(shapes.shape_of, values))
+    inputs = [node for value in values for node in nodes_in(value)]
+    return machine.node(name, inputs, kind="number" if shape == () else "array", shape=shape)
+
+
+def _with_sequence(machine: Machine, name: str, left: Value, right: Value) -> Value:
+    sequence, other = (left, right) if isinstance(left, Seq) else (right, left)
+    assert isinstance(sequence, Seq)
+    content = containers.content_of(machine, sequence)
+    if name == "add" and isinstance(other, Seq):
+        both = containers.joined(content, containers.content_of(machine, other))
+        return containers.born(machine, Seq(sequence.kind, both))
+    if name == "mul" and (_is_number(other) or other == OTHER):
+        times = integer(other)
+        length = None if times is None or content.length is None else times * content.length
+        return containers.born(machine, Seq(sequence.kind, content.sampled(length)))
+    return TEXT if name == "remainder" and sequence is right else machine.opaque([left, right])
+
+
+def unary(machine: Machine, op: ast.unaryop, value: Value) -> Value:
+    if isinstance(op, ast.USub) and isinstance(value, Const) and isinstance(value.value, int | float):
+        return Const(-value.value)
+    if isinstance(op, ast.UAdd):
+        return value
+    return arithmetic(machine, "neg" if isinstance(op, ast.USub) else "logical_not", [value])
+
+
+def compare(machine: Machine, op: ast.cmpop, left: Value, right: Value) -> Value:
+    if isinstance(op, ast.Is | ast.IsNot) and right == NONE:
+        answers = {None if _may_be_none(option) else option == NONE for option in options(left)}
+        return Const(answers.pop() == isinstance(op, ast.Is)) if answers in ({True}, {False}) else NUMBER
+    name = _COMPARISONS.get(type(op))
+    if name and (is_tensor(left) or is_tensor(right)):
+        return tensors.apply(machine, name, Arguments([left, right]))
+    if name and isinstance(left, Const) and isinstance(right, Const):
+        try:
+            return Const(getattr(operator, name)(left.value, right.value))
+        except TypeError:
+            return NUMBER
+    return machine.opaque([]) if name and None in (is_tensor(left), is_tensor(right)) else NUMBER
+
+
+def _may_be_none(value: Value) -> bool:
+    if isinstance(value, Node):
+        return value.kind == "unknown" or value.op in ("grad", "unknown")
+    if isinstance(value, Instance):
+        return value.kind == "container"
+    return value in (UNKNOWN, OTHER) or isinstance(value, External | Bound)
+
+
+def get_item(machine: Machine, owner: Value, index: Value) -> Value:
+    if isinstance(owner, Either):
+        return join(machine, (get_item(machine, option, index) for option in owner.options if option != NONE))
+    if isinstance(owner, Seq):
+        return containers.item(machine, owner, index)
+    if isinstance(owner, Table):
+        return containers.lookup(machine, owner, index)
+    if isinstance(owner, Node) and owner.kind == "tensor":
+        picks = any(node.kind != "number" for node in nodes_in(index)) or is_sequence(index, "list")
+        row = Operation(lambda _: shapes.indexed(owner.shape, index))
+        result = tensors.apply(machine, "getitem", Arguments([owner, *nodes_in(index)]), row)
+        result.base = None if picks else owner.storage
+        return result
+    if isinstance(owner, Node) and owner.kind != "unknown":
+        shape = shapes.indexed(owner.shape, index)
+        return machine.node("getitem", [owner], kind="number" if shape == () else "array", shape=shape)
+    if isinstance(owner, Instance):
+        if (held := owner.slots.get(ITEMS)) is not None:
+            return get_item(machine, held, index)
+        method = machine.attribute(owner, "__getitem__")
+        if isinstance(method, Bound) and isinstance(method.method, Function):
+            return machine.call(method, Arguments([index]))
+    return OTHER if isinstance(owner, Plain | Const) else machine.opaque([owner])
+
+
+def set_item(machine: Machine, owner: Value, index: Value, value: Value) -> None:
+    if isinstance(owner, Table):
+        if isinstance(index, Const):
+            machine.put(owner, index, value)
+        else:
+            machine.put(owner, ANY_KEY, join(machine, [owner.slots.get(ANY_KEY, value), value]))
+    elif isinstance(owner, Seq):
+        content, position = owner.content, integer(index)
+        if isinstance(index, Seq):
+            machine.put(owner, 0, containers.content_of(machine, value).sampled())
+        elif content.exact and position is not None and -len(content.items) <= position < len(content.items):
+            items = list(content.items)
+            items[position] = value
+            machine.put(owner, 0, Content(tuple(items), content.length))
+        else:  # any of the old items may be gone, so only the new one is relied on
+            kept = content.items if machine.surveying else ()
+            machine.put(owner, 0, Content(samples((*kept, value)), content.length, exact=False))
+    elif isinstance(owner, Node) and owner.kind == "tensor":
+        tensors.write(machine, "setitem_", owner, [value])
+    elif isinstance(owner, Node) and owner.kind == "array":
+        owner.successor = machine.node("setitem_", [owner, *nodes_in(value)], kind="array", shape=owner.shape)
+    elif not isinstance(owner, Node) or owner.kind == "unknown":
+        call_special(machine, owner, "__setitem__", index, value)
+        store_in_unknown(machine, owner, value)
+
+
+def store_in_unknown(machine: Machine, owner: Value, value: Value) -> None:
+    """Whoever holds the owner now has the value, in place of whatever the owner kept there."""
+    expose(machine, "call", [value], changes=False)
+    if isinstance(owner, Node) and owner.objects:
+        expose(machine, "name" if owner.callee == LOOKED_UP else "call", [owner])

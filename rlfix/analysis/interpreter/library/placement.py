@@ -1,0 +1,75 @@
+"""What moves a tensor or changes its type, and where the result of an operation lives."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from rlfix.analysis.interpreter.state.exposure import forget_devices, reach_of
+from rlfix.analysis.interpreter.state.machine import Machine
+from rlfix.analysis.model.arguments import Arguments
+from rlfix.analysis.model.devices import dtype_named, names_only_dtype, place_named, strays
+from rlfix.analysis.model.operations import CASTS, FLOATS
+from rlfix.analysis.model.trace import Refusal
+from rlfix.analysis.model.values import (
+    LOOKED_UP,
+    NONE,
+    TEXT,
+    Node,
+    Place,
+    Value,
+    agreed,
+)
+
+MIXED_DEVICES = "RuntimeError: Expected all tensors to be on the same device"
+
+
+def common_device(machine: Machine, op: str, operands: Sequence[Node]) -> Place:
+    is_scalar_index = op == "getitem" and all(node.shape in ((), None) for node in operands[1:])
+    if not is_scalar_index and strays(op, operands):
+        machine.emit(Refusal(site=machine.site, op=op, operands=tuple(operands), error=MIXED_DEVICES))
+        pending = list(operands)
+        for node in pending:
+            if node not in machine.refused:
+                machine.refused.add(node)
+                pending += (source for source in node.inputs if source.device == "cpu")
+    if op == "getitem":
+        return operands[0].device
+    places = {node.device for node in operands if node.kind in ("tensor", "unknown")}
+    return "gpu" if "gpu" in places else agreed(places)
+
+
+def place_given(machine: Machine, value: Value) -> Place:
+    return place_named(value) or ("gpu" if machine.on_gpu and not isinstance(value, Node) else None)
+
+
+def destination(machine: Machine, name: str, arguments: Arguments, present: Place) -> Place:
+    if name in ("cuda", "cpu"):
+        return "gpu" if name == "cuda" else "cpu"
+    given = arguments.get(0, "device", "other", "dtype") if name not in CASTS else None
+    return present if given is None or given == NONE or names_only_dtype(given) else place_given(machine, given)
+
+
+def convert(machine: Machine, tensor: Node, name: str, arguments: Arguments) -> Value:
+    """`.to()`, `.cuda()`, `.float()` and their kin."""
+    if name == "type" and not arguments.all:
+        return TEXT
+    dtypes = [dtype for value in arguments.all if (dtype := dtype_named(value))]
+    keeps_dtype = name in ("cuda", "cpu") or (name == "to" and place_named(arguments.get(0, "device")) is not None)
+    kept = tensor.dtype if keeps_dtype else None
+    dtype = CASTS.get(name) or next(iter(dtypes), kept)
+    device = destination(machine, name, arguments, tensor.device)
+    if device and dtype and (device, dtype) == (tensor.device, tensor.dtype):
+        return tensor
+    if name in ("to", "cuda", "cpu") and tensor.objects:  # it may be a module, which is moved in place
+        held = reach_of([tensor], with_methods=tensor.callee == LOOKED_UP).held
+        forget_devices(machine, (node for node in held if node.device != device))
+    return machine.node(
+        name,
+        [tensor],
+        kind="tensor" if name in ("cpu", "long", "type_as") else tensor.kind,  # a module has the others too
+        objects=tensor.objects if name not in ("cpu", "long", "type_as") else (),
+        graph=machine.flows([tensor]) if dtype is None or dtype in FLOATS else False,
+        shape=tensor.shape,
+        dtype=dtype,
+        device=device,
+    )

@@ -1,0 +1,330 @@
+"""Python's builtins, and the parts of its standard library that carry tensors about."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from rlfix.analysis.interpreter.library import containers, operators, tensors
+from rlfix.analysis.interpreter.state.exposure import expose
+from rlfix.analysis.interpreter.state.joining import join
+from rlfix.analysis.interpreter.state.machine import Machine
+from rlfix.analysis.model.arguments import Arguments
+from rlfix.analysis.model.values import (
+    ANY_KEY,
+    CALLED_UNNAMED,
+    DEFAULT_FACTORY,
+    LOOKED_UP,
+    NONE,
+    NUMBER,
+    TEXT,
+    UNKNOWN,
+    Class,
+    Const,
+    Content,
+    External,
+    Instance,
+    Node,
+    Scope,
+    Seq,
+    Store,
+    Table,
+    Value,
+    exactly,
+    integer,
+    is_sequence,
+    is_tensor,
+    nodes_in,
+    some,
+)
+
+Builtin = Callable[[Machine, Arguments], Value]
+TENSOR_TYPES = (External("torch.Tensor"), External("torch.autograd.Variable"))
+PARTIAL = "functools.partial"
+
+
+def _collect(kind: str, keeps_order: bool = True) -> Builtin:
+    def collect(machine: Machine, arguments: Arguments) -> Value:
+        content = containers.content_of(machine, arguments.first) if arguments.positional else Content()
+        made = Seq(kind, content if keeps_order else content.sampled(content.length))
+        return containers.born(machine, made)
+
+    return collect
+
+
+def _deque(machine: Machine, arguments: Arguments) -> Value:
+    deque, bound = _collect("deque")(machine, arguments), arguments.get(1, "maxlen")
+    assert isinstance(deque, Seq)
+    deque.is_window = bound is not None and 0 < (integer(bound) or 0) < 16
+    return deque
+
+
+def _reversed(machine: Machine, arguments: Arguments) -> Value:
+    content = containers.content_of(machine, arguments.first)
+    return Seq("iterator", Content(content.items[::-1], content.length, content.exact))
+
+
+def _range(machine: Machine, arguments: Arguments) -> Value:
+    bounds = [bound for value in arguments.positional if (bound := integer(value)) is not None and abs(bound) < 1e12]
+    if len(bounds) != len(arguments.positional) or not 0 < len(bounds) <= 3 or bounds[2:] == [0]:
+        return some("iterator", [NUMBER])
+    numbers = range(*bounds)
+    return exactly("iterator", map(Const, numbers)) if len(numbers) < 2 else some("iterator", [NUMBER], len(numbers))
+
+
+def _zip(machine: Machine, arguments: Arguments) -> Value:
+    if arguments.open:
+        return _columns(machine, [row for row in arguments.positional if row != NONE])
+    contents = [containers.content_of(machine, value) for value in arguments.positional]
+    if all(content.exact for content in contents):
+        exact_rows = zip(*(content.items for content in contents), strict=False)
+        return exactly("iterator", (exactly("tuple", row) for row in exact_rows))
+    lengths = [content.length for content in contents if content.length is not None]
+    length = min(lengths) if len(lengths) == len(contents) else None
+    # A column with fewer samples than the others repeats its last.
+    columns = [content.items or (UNKNOWN,) for content in contents]
+    rows = ([column[min(index, len(column) - 1)] for column in columns] for index in range(max(map(len, columns))))
+    return some("iterator", (exactly("tuple", row) for row in rows), length)
+
+
+def _columns(machine: Machine, rows: list[Value]) -> Value:
+    """`zip(*rows)`."""
+    widths = {row.content.length if isinstance(row, Seq) and row.content.exact else None for row in rows}
+    if len(widths) != 1 or None in widths:
+        return some("iterator", [machine.opaque(rows)])
+    columns = zip(*(row.items for row in rows if isinstance(row, Seq)), strict=True)
+    return exactly("iterator", (some("tuple", column) for column in columns))
+
+
+def _each(machine: Machine, iterable: Value, change: Callable[[Value], Value]) -> Value:
+    content = containers.content_of(machine, iterable)
+    return Seq("iterator", Content(tuple(map(change, content.items)), content.length, content.exact))
+
+
+def _map(machine: Machine, arguments: Arguments) -> Value:
+    if len(arguments.positional) != 2:
+        return some("iterator", [machine.opaque(arguments.all)])
+    return _each(machine, arguments.positional[1], lambda item: machine.call(arguments.first, Arguments([item])))
+
+
+def _len(machine: Machine, arguments: Arguments) -> Value:
+    value = arguments.first
+    if isinstance(value, Node) and value.shape and value.shape[0] is not None:
+        return Const(value.shape[0])
+    length = machine.length(value) if isinstance(value, Seq) else None
+    may_be_filled_unseen = length == 0 and not is_sequence(value, "tuple")
+    return NUMBER if length is None or may_be_filled_unseen else Const(length)
+
+
+def _sum(machine: Machine, arguments: Arguments) -> Value:
+    total = arguments.get(1, "start") or NUMBER
+    for item in containers.content_of(machine, arguments.first).items or (UNKNOWN,):
+        total = operators.arithmetic(machine, "add", [total, item])
+    return total
+
+
+def _extreme(machine: Machine, arguments: Arguments) -> Value:
+    values = arguments.positional if len(arguments.positional) > 1 else [containers.any_item(machine, arguments.first)]
+    chosen = join(machine, values)
+    return NUMBER if isinstance(chosen, Const) else chosen
+
+
+def _number(op: str) -> Builtin:
+    def convert(machine: Machine, arguments: Arguments) -> Value:
+        inputs = list(nodes_in(arguments.first))
+        if not inputs or is_tensor(arguments.first) is None:
+            return NUMBER
+        return machine.node(op, inputs, kind="number", shape=())
+
+    return convert
+
+
+def _isinstance(machine: Machine, arguments: Arguments) -> Value:
+    value, wanted = arguments.first, arguments.get(1) or UNKNOWN
+    answers = {_is_instance(value, kind) for kind in (wanted.items if isinstance(wanted, Seq) else [wanted])}
+    if True in answers:
+        return Const(True)
+    return Const(False) if answers == {False} else NUMBER
+
+
+def _is_instance(value: Value, kind: Value) -> bool | None:
+    if kind in TENSOR_TYPES:
+        return is_tensor(value)
+    if isinstance(kind, External) and kind.name in ("list", "tuple", "dict", "numpy.ndarray"):
+        if isinstance(value, Seq):
+            return value.kind == kind.name
+        if is_tensor(value):
+            return False
+    return None
+
+
+def looked_up(machine: Machine, owners: list[Value]) -> Node:
+    """Some attribute of these, by a name that the source does not settle."""
+    found = machine.opaque(owners)
+    found.callee = LOOKED_UP
+    return found
+
+
+def _getattr(machine: Machine, arguments: Arguments) -> Value:
+    owner, name = arguments.first, arguments.get(1)
+    if isinstance(name, Const) and isinstance(name.value, str):
+        is_set = isinstance(owner, Instance | Scope) and name.value in owner.slots
+        if is_set or len(arguments.positional) == 2:
+            return machine.attribute(owner, name.value)
+    return looked_up(machine, arguments.all)
+
+
+def _setattr(machine: Machine, arguments: Arguments) -> Value:
+    owner, name = arguments.first, arguments.get(1)
+    if isinstance(owner, Instance | Scope) and isinstance(name, Const):
+        machine.put(owner, name.value, arguments.get(2) or UNKNOWN)
+    else:
+        expose(machine, "name", arguments.all)
+    return NONE
+
+
+def _variables(machine: Machine, arguments: Arguments) -> Value:
+    """`vars(x)`; `globals()` and `locals()`."""
+    scopes = [machine.frame.scope]
+    while parent := scopes[-1].parent:
+        scopes.append(parent)
+    return looked_up(machine, arguments.all or [*scopes])
+
+
+def _import_module(machine: Machine, arguments: Arguments) -> Value:
+    name = arguments.first
+    if isinstance(name, Const) and isinstance(name.value, str) and name.value[:1].isidentifier():
+        return machine.load(name.value)
+    machine.gap("name", [])
+    machine.called_blindly.update(CALLED_UNNAMED)
+    return looked_up(machine, [])
+
+
+def _dict(machine: Machine, arguments: Arguments) -> Value:
+    table, given = Table(), arguments.get(0)
+    if given is not None:
+        table.slots = dict(given.slots) if isinstance(given, Table) else {ANY_KEY: machine.opaque([given])}
+    table.slots.update({Const(name): value for name, value in arguments.named.items()})
+    return table
+
+
+def _defaultdict(machine: Machine, arguments: Arguments) -> Value:
+    table = Table()
+    table.slots[DEFAULT_FACTORY] = arguments.first
+    return table
+
+
+def _namedtuple(machine: Machine, arguments: Arguments) -> Value:
+    given = arguments.get(1, "field_names")
+    if isinstance(given, Const):
+        return Class(None, (), tuple(str(given.value).replace(",", " ").split()))
+    if isinstance(given, Seq):
+        fields = tuple(str(item.value) for item in given.items if isinstance(item, Const))
+        if len(fields) == len(given.items):
+            return Class(None, (), fields)
+    return UNKNOWN
+
+
+def _chain(machine: Machine, arguments: Arguments) -> Value:
+    content = Content()
+    for value in arguments.positional:
+        content = containers.joined(content, containers.content_of(machine, value))
+    return Seq("iterator", content.sampled() if arguments.open else content)
+
+
+def _sample(machine: Machine, arguments: Arguments) -> Value:
+    items = containers.content_of(machine, arguments.first).items
+    return containers.born(machine, some("list", items or [UNKNOWN], integer(arguments.get(1, "k"))))
+
+
+def _deep_copy(machine: Machine, value: Value, copies: dict[int, Value]) -> Value:
+    if id(value) in copies:
+        return copies[id(value)]
+    if isinstance(value, Node):
+        copies[id(value)] = machine.node(
+            value.op if value.leaf else "copy",
+            kind=value.kind,
+            graph=value.graph,
+            leaf=value.leaf,
+            shape=value.shape,
+            dtype=value.dtype,
+            device=value.device,
+        )
+        return copies[id(value)]
+    if isinstance(value, Content):
+        return Content(tuple(_deep_copy(machine, item, copies) for item in value.items), value.length, value.exact)
+    copy: Store
+    if isinstance(value, Seq):
+        copy = Seq(value.kind, value.content, value.fields)
+    elif isinstance(value, Instance):
+        copy = Instance(value.kind, value.cls, value.site)
+        copy.guards = machine.guards
+    elif isinstance(value, Table):
+        copy = Table()
+    else:
+        return value
+    copies[id(value)] = copy
+    copy.slots = {key: _deep_copy(machine, held, copies) for key, held in value.slots.items()}
+    return copy
+
+
+def _holder(kind: str) -> Builtin:
+    def hold(machine: Machine, arguments: Arguments) -> Value:
+        holder = Instance(kind)
+        holder.slots.update(enumerate(arguments.positional))
+        holder.slots.update(arguments.named.items())
+        return holder
+
+    return hold
+
+
+def call_partial(machine: Machine, partial: Instance, arguments: Arguments) -> Value:
+    callee, *given = (value for key, value in partial.slots.items() if isinstance(key, int))
+    named = {key: value for key, value in partial.slots.items() if isinstance(key, str)}
+    return machine.call(callee, Arguments([*given, *arguments.positional], named | arguments.named, arguments.open))
+
+
+BUILTINS: dict[str, Builtin] = {
+    "list": _collect("list"),
+    "tuple": _collect("tuple"),
+    "iter": _collect("iterator"),
+    "set": _collect("set", keeps_order=False),
+    "sorted": _collect("list", keeps_order=False),
+    "collections.deque": _deque,
+    **dict.fromkeys(("tqdm.tqdm", "tqdm.auto.tqdm"), lambda m, a: a.first),
+    "reversed": _reversed,
+    **dict.fromkeys(("range", "xrange", "tqdm.trange"), _range),
+    "itertools.count": lambda m, a: some("iterator", [NUMBER]),
+    "zip": _zip,
+    "enumerate": lambda m, a: _each(m, a.first, lambda item: exactly("tuple", [NUMBER, item])),
+    "map": _map,
+    "filter": lambda m, a: Seq("iterator", containers.content_of(m, a.get(1) or UNKNOWN).sampled()),
+    "next": lambda m, a: containers.any_item(m, a.first),
+    "len": _len,
+    "sum": _sum,
+    "max": _extreme,
+    "min": _extreme,
+    "abs": lambda m, a: operators.arithmetic(m, "abs", [a.first]),
+    "float": lambda m, a: tensors.read_out(m, "item", a.first),
+    "int": _number("int"),
+    "bool": _number("bool"),
+    "round": _number("round"),
+    **dict.fromkeys(("str", "repr", "format", "input"), lambda m, a: TEXT),
+    **dict.fromkeys(("hasattr", "callable", "any", "all", "id"), lambda m, a: NUMBER),
+    "print": lambda m, a: NONE,
+    "isinstance": _isinstance,
+    "getattr": _getattr,
+    "setattr": _setattr,
+    **dict.fromkeys(("vars", "globals", "locals"), _variables),
+    "eval": lambda m, a: _variables(m, Arguments()),
+    "exec": lambda m, a: m.call(_variables(m, Arguments()), Arguments()),
+    "importlib.import_module": _import_module,
+    **dict.fromkeys(("dict", "collections.OrderedDict"), _dict),
+    "collections.defaultdict": _defaultdict,
+    "collections.namedtuple": _namedtuple,
+    "itertools.chain": _chain,
+    **dict.fromkeys(("random.sample", "random.choices"), _sample),
+    "random.choice": lambda m, a: containers.any_item(m, a.first),
+    "copy.deepcopy": lambda m, a: _deep_copy(m, a.first, {}),
+    **{name: _holder(name) for name in (PARTIAL, "dataclasses.field", "types.SimpleNamespace")},
+    "argparse.ArgumentParser": _holder("argparse"),
+}

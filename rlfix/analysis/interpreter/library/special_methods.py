@@ -1,0 +1,17 @@
+"""The methods that Python calls without their being named, as for `with` or `+=`."""
+
+from __future__ import annotations
+
+from rlfix.analysis.interpreter.state.machine import Machine
+from rlfix.analysis.model.arguments import Arguments
+from rlfix.analysis.model.values import Bound, Class, Function, Instance, Value
+
+SETTER = ".setter"  # ends the slot of a property's setter
+
+
+def call_special(machine: Machine, owner: Value, name: str, *given: Value) -> Value | None:
+    """None if the project's own classes do not define it."""
+    for base in owner.cls.lineage() if isinstance(owner, Instance) and owner.cls else ():
+        if isinstance(base, Class) and isinstance(method := base.slots.get(name), Function):
+            return machine.call(Bound(owner, method), Arguments(list(given)))
+    return None

@@ -1,0 +1,276 @@
+"""Operations on tensors: their methods, their attributes, and torch's functions of them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from rlfix.analysis.interpreter.library import placement
+from rlfix.analysis.interpreter.state.exposure import forget_devices
+from rlfix.analysis.interpreter.state.joining import join
+from rlfix.analysis.interpreter.state.machine import Machine
+from rlfix.analysis.model import shapes
+from rlfix.analysis.model.arguments import Arguments
+from rlfix.analysis.model.operations import (
+    CASTS,
+    FILLS,
+    FLOATS,
+    MOVES,
+    OPERATIONS,
+    SEVERAL_VIEWS,
+    SHAPED_BY_OTHERS,
+    Operation,
+)
+from rlfix.analysis.model.trace import Backward, Clear, Loan, Write
+from rlfix.analysis.model.values import (
+    NONE,
+    NUMBER,
+    OTHER,
+    UNKNOWN,
+    Bound,
+    Const,
+    Device,
+    Either,
+    External,
+    Node,
+    Seq,
+    Value,
+    agreed,
+    exactly,
+    integer,
+    nodes_in,
+    some,
+)
+
+_WRITES = {*FILLS, *(f"{name}_" for name in (*OPERATIONS, "addcmul", "addcdiv", "index_fill", "index_add"))}
+SETTABLE = ("requires_grad", "grad", "_grad", "data", "volatile")
+_PARTS = 8  # the most results of `chunk` that are told apart
+_QUERIES = {"dim", "numel", "nelement", "ndimension", "is_contiguous", "data_ptr", "is_floating_point", "get_device"}
+# No other common object has these, so whatever is asked for one is a tensor.
+_TENSOR_ONLY = {"detach", "unsqueeze", "cpu", "gather", "clamp", "pow", "long", "contiguous", "permute", "view_as"}
+_TENSOR_ONLY |= {"expand_as", "type_as", "multinomial", "masked_fill", "log_softmax", "softmax", "index_select"}
+
+
+def operands(machine: Machine, values: Sequence[Value]) -> list[Node]:
+    """The tensors among arguments. One that the source does not settle may be a tensor with a graph."""
+    found: list[Node] = []
+    for value in values:
+        if value is UNKNOWN:
+            found.append(machine.opaque([]))
+        elif isinstance(value, Seq) and value.kind not in ("slice", "size"):
+            found += operands(machine, [item for item in value.items if item is not value])
+        else:
+            found += nodes_in(value, 1)
+    return found
+
+
+def apply(machine: Machine, name: str, arguments: Arguments, row: Operation | None = None) -> Node:
+    row = row or OPERATIONS[name]
+    named_data = [
+        value for key, value in arguments.named.items() if key not in ("dim", "keepdim", "reduction", "dtype")
+    ]
+    takes_sizes = row.view or row.shape in (shapes.reduced, shapes.repeated) or name in ("softmax", "log_softmax")
+    inputs = operands(machine, arguments.positional[:1] if takes_sizes else [*arguments.positional, *named_data])
+    flowing = inputs[:1] if name in SHAPED_BY_OTHERS else inputs
+    dtypes = {node.dtype for node in flowing if node.kind == "tensor"}
+    return machine.node(
+        name,
+        inputs,
+        graph=row.differentiable and machine.flows(flowing),
+        shape=row.shape(_with_true_lengths(machine, arguments)),
+        dtype=row.dtype or _promoted(name, dtypes),
+        device=placement.common_device(machine, name, inputs),
+        base=inputs[0].storage if row.view and inputs else None,
+    )
+
+
+def _promoted(name: str, dtypes: set[str | None]) -> str | None:
+    if None in dtypes:
+        return None
+    keeps_integers = name in SHAPED_BY_OTHERS or _is_view(name) or name in ("stack", "cat", "clone")
+    return agreed(dtypes & FLOATS) or (agreed(dtypes) if keeps_integers else None)
+
+
+def _is_view(name: str) -> bool:
+    return name in OPERATIONS and OPERATIONS[name].view
+
+
+def _with_true_lengths(machine: Machine, arguments: Arguments) -> Arguments:
+    first = arguments.get(0)
+    if not isinstance(first, Seq) or machine.length(first) == first.content.length:
+        return arguments
+    return Arguments([Seq(first.kind, first.content.sampled()), *arguments.positional[1:]], arguments.named)
+
+
+def derived(machine: Machine, op: str, source: Node, **facts: Any) -> Node:
+    """A tensor like `source`, but for the facts given."""
+    like = {"shape": source.shape, "dtype": source.dtype, "device": source.device, "graph": machine.flows([source])}
+    return machine.node(op, [source], **{**like, **facts})
+
+
+def detached(machine: Machine, op: str, source: Node, **facts: Any) -> Node:
+    return derived(machine, op, source, **{"graph": False, "base": source.storage, **facts})
+
+
+def write(machine: Machine, op: str, target: Node, arguments: Sequence[Value]) -> Node:
+    """An in-place operation."""
+    inputs = [target, *operands(machine, arguments)]
+    if op not in ("copy_", "setitem_"):
+        placement.common_device(machine, op, inputs)
+    graph = target.graph if machine.grad_enabled is False else machine.flows(inputs)
+    result = derived(machine, op, target, graph=graph, base=target.storage)
+    result.inputs = tuple(inputs)
+    machine.emit(Write(site=machine.site, target=target, result=result))
+    if target.leaf or target.op == "parameter":
+        return target
+    target.successor = result
+    return result
+
+
+def attribute(machine: Machine, tensor: Node, name: str) -> Value:
+    if name == "data":
+        return detached(machine, "data", tensor) if tensor.kind == "tensor" else machine.opaque([tensor])
+    if name == "grad":
+        return derived(machine, "grad", tensor, graph=False)
+    if name == "shape":
+        return size(tensor)
+    if tensor.kind == "unknown":
+        return Bound(tensor, name)
+    if name == "T":
+        return apply(machine, "t", Arguments([tensor]))
+    if name == "device":
+        return Device(tensor.device)
+    if name == "dtype":
+        return External(f"torch.{tensor.dtype}") if tensor.dtype else OTHER
+    return OTHER if name in ("requires_grad", "is_cuda", "ndim", "volatile", "grad_fn") else Bound(tensor, name)
+
+
+def set_attribute(machine: Machine, tensor: Node, name: str, value: Value) -> None:
+    if name == "requires_grad":
+        require_gradient(machine, tensor, bool(value.value) if isinstance(value, Const) else None)
+    elif name == "data" and isinstance(value, Node) and value.device != tensor.device:
+        # Loops over parameters are only sampled, so any that is where this one was may be moved likewise.
+        alike = [x for x in machine.trace.parameters if x.device == tensor.device] if tensor.graph else []
+        forget_devices(machine, [tensor, *tensor.stands_for, *alike])
+    elif name == "grad" and value == NONE:
+        machine.emit(Clear(site=None, parameters=frozenset([tensor])))
+    elif name in ("grad", "_grad"):
+        machine.gap("gradients")
+        if isinstance(value, Node) and value.storage.op == "grad":
+            machine.emit(Loan(site=machine.site, owner=value.storage.inputs[0], borrower=tensor))
+
+
+def require_gradient(machine: Machine, tensor: Node, required: bool | None) -> Node:
+    if tensor.op == "parameter" or tensor.leaf:
+        # Loops over parameters are only sampled, so freezing says nothing certain of any one of them.
+        machine.gap("gradients")
+        tensor.graph = tensor.graph if required else None
+        return tensor
+    if tensor.graph or required is False:
+        return tensor
+    facts = {"graph": required, "leaf": tensor.graph is False, "base": tensor.storage}
+    tensor.successor = derived(machine, "requires_grad_", tensor, **facts)
+    return tensor.successor
+
+
+def size(tensor: Node) -> Seq:
+    if tensor.shape is None:
+        return some("size", [NUMBER])
+    return exactly("size", (NUMBER if length is None else Const(length) for length in tensor.shape))
+
+
+def backward(machine: Machine, roots: Value, gradients: Value | None, arguments: Arguments, **facts: Any) -> None:
+    retains = arguments.flag(2, "retain_variables" if "retain_variables" in arguments.named else "retain_graph")
+    machine.updates += 1
+    event = Backward(
+        site=machine.site,
+        roots=tuple(operands(machine, [roots])),
+        gradients=tuple(operands(machine, [gradients])) if gradients else (),
+        retains=retains if retains is not False else arguments.flag(3, "create_graph"),
+        **{"towards": tuple(operands(machine, [arguments.named.get("inputs", NONE)])), **facts},
+    )
+    machine.emit(event)
+
+
+def method(machine: Machine, tensor: Node, name: str, arguments: Arguments) -> Value:
+    tensor = tensor.latest()
+    whole = arguments.after(tensor)
+    if name == "backward":
+        backward(machine, tensor, whole.get(1, "gradient"), whole)
+        return NONE
+    if name in ("item", "numpy", "tolist"):
+        return read_out(machine, name, tensor)
+    if name in MOVES or name in CASTS:
+        return placement.convert(machine, tensor, name, arguments)
+    if tensor.kind == "unknown" and name not in _TENSOR_ONLY and not name.endswith("_"):
+        return machine.opaque(whole.all)
+    if name == "size":
+        axis, lengths = integer(arguments.get(0, "dim")), size(tensor)
+        if not arguments.all:
+            return lengths
+        return lengths.items[axis] if tensor.shape and axis is not None and abs(axis) < len(tensor.shape) else NUMBER
+    if name in _QUERIES:
+        return NUMBER
+    if name == "contiguous":
+        return tensor if tensor.kind == "tensor" else derived(machine, name, tensor)
+    if name == "detach":
+        return detached(machine, name, tensor)
+    if name == "detach_":
+        tensor.successor = detached(machine, "detach", tensor)
+        return tensor.successor
+    if name == "requires_grad_":
+        return require_gradient(machine, tensor, arguments.flag(0, "requires_grad") if arguments.all else True)
+    if name == "zero_" and tensor.storage.op == "grad":
+        machine.emit(Clear(site=None, parameters=frozenset(tensor.storage.inputs)))
+    if name in _WRITES:
+        if not _is_view(name[:-1]):
+            return write(machine, name, tensor, arguments.all)
+        tensor.successor = apply(machine, name[:-1], whole)
+        return tensor.successor
+    if name.startswith("new_") or name == "new":
+        shape = shapes.sizes(arguments.positional) if name in ("new_zeros", "new_ones", "new_empty") else None
+        return machine.node(name, shape=shape, dtype=tensor.dtype, device=tensor.device)
+    return function(machine, name, whole)
+
+
+def function(machine: Machine, name: str, arguments: Arguments) -> Value:
+    """`torch.name(...)`, `F.name(...)` or `tensor.name(...)`."""
+    first, second = arguments.get(0, "input"), arguments.get(1, "other", "dim")
+    if name in ("max", "min"):
+        if isinstance(second, Node | Either):
+            return apply(machine, f"{name}imum", arguments)
+        if second is UNKNOWN and "dim" not in arguments.named:  # another tensor, or an axis
+            return machine.opaque(arguments.all)
+        values = apply(machine, name, arguments, Operation(shapes.reduced))
+        return values if second is None else _with_indices(machine, values)
+    if name in ("topk", "sort"):
+        return _with_indices(machine, apply(machine, name, arguments, Operation(shapes.same_rank)))
+    if name in SEVERAL_VIEWS:
+        rule = shapes.unknown if name == "unbind" else shapes.same_rank
+        count = integer(arguments.get(1, "chunks")) if name == "chunk" else None
+        parts = [apply(machine, name, arguments, Operation(rule, view=True)) for _ in range(min(count or 1, _PARTS))]
+        return some("tuple", parts, count if count == len(parts) else None)
+    if name in OPERATIONS:
+        if arguments.named.get("inplace") == Const(True) and isinstance(first, Node):
+            return write(machine, f"{name}_", first, [])
+        return apply(machine, name, arguments)
+    return machine.opaque(arguments.all)
+
+
+def _with_indices(machine: Machine, values: Node) -> Seq:
+    indices = derived(machine, f"arg{values.op}", values, graph=False, dtype="int64")
+    return exactly("tuple", [values, indices], ("values", "indices"))
+
+
+def read_out(machine: Machine, op: str, source: Value) -> Value:
+    """A number, array or list with a tensor's values and none of its graph."""
+    tensor = join(machine, nodes_in(source, 1))
+    if not isinstance(tensor, Node):
+        return NUMBER
+    if op == "numpy":
+        return machine.node(op, [tensor], kind="array", shape=tensor.shape, dtype=tensor.dtype)
+    if op == "item" or tensor.shape == ():
+        return machine.node("item", [tensor], kind="number", shape=())
+    if tensor.rank != 1 or tensor.shape is None:
+        return machine.node(op, [tensor], kind="array", shape=tensor.shape)
+    return some("list", [machine.node(op, [tensor], kind="number", shape=())], tensor.shape[0])

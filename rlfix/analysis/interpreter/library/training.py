@@ -1,0 +1,114 @@
+"""Optimizers, gradient scalers and distributions."""
+
+from __future__ import annotations
+
+from rlfix.analysis.interpreter.library import placement, tensors
+from rlfix.analysis.interpreter.state.machine import Machine
+from rlfix.analysis.model import shapes
+from rlfix.analysis.model.arguments import Arguments
+from rlfix.analysis.model.operations import Operation
+from rlfix.analysis.model.trace import Clear, Step
+from rlfix.analysis.model.values import (
+    ANY_KEY,
+    NONE,
+    UNKNOWN,
+    Bound,
+    Const,
+    Instance,
+    Node,
+    Shape,
+    Table,
+    Value,
+    exactly,
+    integer,
+    nodes_in,
+    some,
+)
+
+_OWNED, _NUMBER = "<parameters>", "<number>"
+_OF_VECTORS = ("OneHotCategorical", "MultivariateNormal", "Dirichlet")
+_OVER_LAST_AXIS = ("Categorical", *_OF_VECTORS)
+_ELEMENTWISE = ("Normal", "Bernoulli", "Beta", "Uniform", "Laplace", "Gamma", "Exponential", "LogNormal")
+
+
+def is_optimizer(kind: str) -> bool:
+    return kind.startswith("torch.optim.") and "lr_scheduler" not in kind and "swa_utils" not in kind
+
+
+def _owned(optimizer: Instance) -> frozenset[Node]:
+    return frozenset(nodes_in(optimizer.slots.get(_OWNED, NONE)))
+
+
+def optimizer_method(machine: Machine, optimizer: Instance, name: str, arguments: Arguments) -> Value:
+    if name in ("__init__", "add_param_group"):
+        given = [*_owned(optimizer), *nodes_in(arguments.get(0, "params") or UNKNOWN, depth=4)]
+        optimizer.slots[_OWNED] = exactly("list", given)
+        optimizer.slots.setdefault(_NUMBER, Const(machine.tick()))
+        group = Table()
+        group.slots = {Const("params"): some("list", [machine.opaque([], "tensor")]), ANY_KEY: UNKNOWN}
+        optimizer.slots["param_groups"] = some("list", [group])
+    elif name == "zero_grad":
+        machine.emit(Clear(site=machine.site, parameters=_owned(optimizer)))
+    elif name == "step":
+        if closure := arguments.get(0, "closure"):
+            machine.call(closure, Arguments())
+        step(machine, optimizer)
+    else:
+        return UNKNOWN
+    return NONE
+
+
+def step(machine: Machine, optimizer: Instance) -> None:
+    machine.updates += 1
+    number = integer(optimizer.slots.get(_NUMBER)) or 0
+    machine.emit(Step(site=machine.site, optimizer=number, parameters=_owned(optimizer)))
+
+
+def scaler_method(machine: Machine, name: str, arguments: Arguments) -> Value:
+    first = arguments.first
+    if name == "scale":
+        return tensors.apply(machine, "mul", Arguments([first, Const(1.0)]))
+    return machine.call(machine.attribute(first, "step"), Arguments()) if name == "step" else NONE
+
+
+def _distribution_parameters(machine: Machine, kind: str, arguments: Arguments) -> Node:
+    """One tensor that stands for all of them."""
+    given = [*arguments.positional, *(value for name, value in arguments.named.items() if name != "validate_args")]
+    if kind in _OVER_LAST_AXIS:
+        shape = shapes.shape_of(given[0]) if given else ()
+    elif kind in _ELEMENTWISE:
+        shape = shapes.broadcast(*map(shapes.shape_of, given))
+    else:
+        return machine.opaque(given, "tensor")
+    return tensors.apply(machine, "distribution", Arguments(given), Operation(lambda _: shape))
+
+
+def distribution_attribute(distribution: Instance, name: str) -> Value:
+    known = name in ("mean", "loc", "scale", "stddev", "probs", "logits")
+    return distribution.slots.get(_OWNED, UNKNOWN) if known else Bound(distribution, name)
+
+
+def distribution_method(machine: Machine, distribution: Instance, name: str, arguments: Arguments) -> Value:
+    kind, parameters = distribution.kind.rpartition(".")[2], distribution.slots.get(_OWNED)
+    if name == "__init__":
+        distribution.slots[_OWNED] = _distribution_parameters(machine, kind, arguments)
+        return NONE
+    if not isinstance(parameters, Node) or name not in ("sample", "rsample", "log_prob", "entropy"):
+        return machine.opaque([distribution, *arguments.all])
+    batch: Shape = parameters.shape[:-1] if parameters.shape and kind in _OVER_LAST_AXIS else parameters.shape
+    shape, operands = batch, [parameters]
+    if name == "log_prob":
+        value = arguments.get(0, "value") or UNKNOWN
+        given = shapes.shape_of(value)
+        shape = shapes.broadcast(batch, given[:-1] if given and kind in _OF_VECTORS else given)
+        if kind == "Categorical":  # its actions only pick, and pass no gradient
+            placement.common_device(machine, "gather", [parameters, *nodes_in(value)])
+        else:
+            operands += tensors.operands(machine, [value])
+    elif name != "entropy":
+        one_sample = batch if kind == "Categorical" else parameters.shape
+        shape = None if arguments.all else one_sample
+    dtype = "int64" if (kind, name) == ("Categorical", "sample") else None
+    row = Operation(lambda _: shape, differentiable=name != "sample", dtype=dtype)
+    with machine.setting(callee=name):
+        return tensors.apply(machine, name, Arguments(list(operands)), row)

@@ -1,0 +1,1 @@
+"""The interpreter's state, and what is left of it after a branch or a call that is not followed."""

@@ -1,0 +1,148 @@
+"""What is known where two paths meet."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from rlfix.analysis.interpreter.state.machine import Machine, Writes
+from rlfix.analysis.model.values import (
+    NUMBER,
+    UNKNOWN,
+    Const,
+    Content,
+    Deferred,
+    Device,
+    Either,
+    Node,
+    Seq,
+    Value,
+    agreed,
+    common_shape,
+    nodes_in,
+    options,
+)
+
+MAX_OPTIONS = 4
+MAX_SAMPLES = 12
+
+
+def join(machine: Machine, values: Iterable[Value], depth: int = 3) -> Value:
+    distinct = list(dict.fromkeys(_current(option) for value in values for option in options(value)))
+    if len(distinct) < 2:
+        return distinct[0] if distinct else UNKNOWN
+    if all(isinstance(value, Device) for value in distinct):
+        return Device("gpu" if Device("gpu") in distinct else None)
+    nodes = [value for value in distinct if isinstance(value, Node)]
+    sequences = [value for value in distinct if isinstance(value, Seq)]
+    numbers = [v for v in distinct if v == NUMBER or (isinstance(v, Const) and isinstance(v.value, int | float))]
+    merged = [value for value in distinct if not isinstance(value, Node | Seq) and value not in numbers]
+    if UNKNOWN in merged and nodes:
+        merged.remove(UNKNOWN)
+        nodes.append(machine.opaque([]))
+    if nodes:
+        merged.append(_join_nodes(machine, nodes))
+    if sequences:
+        merged.append(_join_sequences(machine, sequences, depth) if depth else UNKNOWN)
+    merged += numbers if len(numbers) < 2 else [NUMBER]
+    if len(merged) > MAX_OPTIONS:
+        return machine.opaque(merged)
+    return merged[0] if len(merged) == 1 else Either(tuple(merged))
+
+
+def _current(value: Value) -> Value:
+    return value.latest() if isinstance(value, Node) else Deferred.resolved(value)
+
+
+def _join_nodes(machine: Machine, nodes: list[Node]) -> Node:
+    # Iterations of one expression are alike; the latest stands for them all.
+    latest: dict[object, Node] = {}
+    for node in sorted(nodes, key=lambda node: node.time):
+        alike = (node.site, node.op, node.graph, node.shape, node.device, node.kind)
+        key = node if node.leaf or node.site is None else alike
+        if key in latest and latest[key] not in node.stands_for:
+            node.stands_for += (latest[key],)
+        latest[key] = node
+    nodes = list(latest.values())
+    if len(nodes) == 1:
+        return nodes[0]
+    joined = machine.node(
+        "either",
+        nodes,
+        kind=agreed(node.kind for node in nodes) or "unknown",
+        graph=_joined_graph(machine, {node.graph for node in nodes}),
+        shape=common_shape([node.shape for node in nodes]),
+        dtype=agreed(node.dtype for node in nodes),
+        device=agreed(node.device for node in nodes),
+    )
+    joined.site = None
+    joined.objects = tuple(dict.fromkeys(found for node in nodes for found in node.objects))
+    return joined
+
+
+def _joined_graph(machine: Machine, graphs: set[bool | None]) -> bool | None:
+    """One path with a graph is enough to show a fault, but a survey must hold on every path."""
+    return True if True in graphs and not machine.surveying else agreed(graphs)
+
+
+def _join_sequences(machine: Machine, sequences: list[Seq], depth: int) -> Value:
+    if len(sequences) == 1:
+        return sequences[0]
+    first = sequences[0]
+    if len({sequence.kind for sequence in sequences}) > 1:
+        return machine.opaque(sequences)
+    joined = Seq(first.kind, join_contents(machine, [s.content for s in sequences], depth), first.fields)
+    joined.filled_at = next((sequence.filled_at for sequence in sequences if sequence.filled_at), None)
+    return joined
+
+
+def join_contents(machine: Machine, contents: list[Content], depth: int = 3) -> Content:
+    length = agreed(content.length for content in contents)
+    if length is not None and all(content.exact for content in contents):
+        columns = zip(*(content.items for content in contents), strict=True)
+        return Content(tuple(join(machine, column, depth - 1) for column in columns), length)
+    return Content(samples(item for content in contents for item in content.items), length, exact=False)
+
+
+def samples(items: Iterable[Value]) -> tuple[Value, ...]:
+    distinct = tuple(dict.fromkeys(items))
+    half = MAX_SAMPLES // 2
+    return distinct if len(distinct) <= MAX_SAMPLES else distinct[:half] + distinct[-half:]
+
+
+def merge(machine: Machine, states: Sequence[tuple[Writes, int]]) -> None:
+    """Applies the join of states, each given as its writes since the machine's present state."""
+    if not machine.surveying and len({updates for _, updates in states}) > 1:
+        # The path that trains is the one to follow; joining it with one that does not would invent a third.
+        most = max(updates for _, updates in states)
+        states = [state for state in states if state[1] == most]
+    if len(states) == 1:
+        for (store, key), value in states[0][0].items():
+            machine.put(store, key, value)
+        return
+    for store, key in dict.fromkeys(key for writes, _ in states for key in writes):
+        before = store.slots.get(key)
+        values = [value for writes, _ in states if (value := writes.get((store, key), before)) is not None]
+        machine.put(store, key, _merged(machine, before, values) if values else None)
+
+
+def _merged(machine: Machine, before: Value | None, values: list[Value]) -> Value:
+    if all(value is values[0] for value in values):
+        return values[0]
+    if isinstance(before, Content | Seq) and not _is_empty(before) and not machine.surveying:
+        # A list that may have been cleared proves no stale item, and no longer proves a missing one either.
+        emptied = next(filter(_is_empty, values), None)
+        if emptied is not None:
+            if _holds_graph(before):
+                machine.gap("branch", before.items)
+            return emptied
+    contents = [value for value in values if isinstance(value, Content)]
+    return join_contents(machine, contents) if contents else join(machine, values)
+
+
+def _is_empty(value: Value) -> bool:
+    content = value.content if isinstance(value, Seq) else value
+    return isinstance(content, Content) and content.length == 0
+
+
+def _holds_graph(value: Content | Seq) -> bool:
+    return any(node.graph for item in value.items for node in nodes_in(item))

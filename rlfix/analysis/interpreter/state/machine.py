@@ -1,0 +1,249 @@
+"""The interpreter's state: where it is, what it has recorded, and the journal that lets it undo a branch."""
+
+from __future__ import annotations
+
+import ast
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from rlfix.analysis.code.module import AnySite, Stack
+from rlfix.analysis.model.arguments import Arguments
+from rlfix.analysis.model.trace import Event, Gap, Trace, Why
+from rlfix.analysis.model.values import (
+    LOOKED_UP,
+    NO_GUARDS,
+    Bound,
+    Const,
+    Deferred,
+    Function,
+    Instance,
+    Node,
+    NodeKind,
+    Place,
+    Scope,
+    Seq,
+    Store,
+    Table,
+    Value,
+    nodes_in,
+    options,
+    parts_of,
+)
+
+Key = tuple[Store, Hashable]
+Writes = dict[Key, Value | None]  # None: the slot is unset
+# The analysis takes the GPU's side, since that is where devices can disagree. Compared by identity.
+HAS_GPU, NO_GPU = Const(True), Const(False)
+
+
+class OutOfBudget(Exception):
+    """The answer is unknown from here on."""
+
+    def __init__(self, machine: Machine) -> None:
+        self.gap = Gap(site=machine.site, stack=machine.stack, time=machine.tick(), why="budget")
+
+
+@dataclass
+class Target:
+    """Where a `return`, `break` or `continue` lands, with the states that have jumped there."""
+
+    mark: int
+    arrivals: list[tuple[Writes, int]] = field(default_factory=list)  # each with the count of updates made by then
+
+
+class Loop(NamedTuple):
+    on_break: Target
+    on_continue: Target
+
+
+@dataclass
+class Frame:
+    scope: Scope
+    function: Function | None = None
+    receiver: Value | None = None
+    exit: Target | None = None
+    loops: list[Loop] = field(default_factory=list)
+    yielded: list[Value] = field(default_factory=list)
+
+
+class Machine(ABC):
+    def __init__(self, frame: Frame, budget: int, surveying: bool) -> None:
+        self.frame, self.budget = frame, budget
+        self.surveying = surveying  # assume nothing of callers or constants, so that what is found always holds
+        self.trace = Trace()
+        self.site: AnySite | None = None
+        self.stack: Stack = ()
+        self.guards = NO_GUARDS
+        self.clock = 0
+        self.updates = 0  # backward calls and steps so far
+        self.operations = 0
+        self.repeated = 0  # those of the operations that were made within a training loop that has ended
+        self.grad_enabled: bool | None = True
+        self.default_device: Place = "cpu"
+        self.on_gpu = False  # a pasted error shows that the device which the source leaves open was the GPU
+        self.callee = ""
+        self.loop_started = 0  # when the innermost loop that is only sampled began; 0 outside one
+        self.journal: list[tuple[Store, Hashable, Value | None]] = []
+        self.active: list[ast.AST] = []
+        self.refused: set[Node] = set()  # the tensors that have met one on another device, and what they were made of
+        self.reached: set[ast.AST] = set()
+        self.called_blindly: set[str] = set()  # the names of functions that a call which was not followed may mean
+        self.suspended: dict[Key, None] = {}  # what generators write to, as they may again when they are resumed
+        self.classes: dict[ast.AST, Deferred] = {}
+        self.functions: dict[ast.AST, Function] = {}
+
+    @abstractmethod
+    def evaluate(self, node: ast.expr) -> Value: ...
+
+    @abstractmethod
+    def execute(self, block: Sequence[ast.stmt]) -> bool:
+        """Whether control reaches the end of the block."""
+
+    @abstractmethod
+    def call(self, callee: Value, arguments: Arguments) -> Value: ...
+
+    @abstractmethod
+    def attribute(self, owner: Value, name: str) -> Value: ...
+
+    @abstractmethod
+    def load(self, name: str, level: int = 0) -> Value:
+        """The module that an import in the current file names."""
+
+    def deferred(self, make: Callable[[], Value]) -> Deferred:
+        """`make` runs later, but as if here. It runs once, so no branch that is undone may undo it."""
+        scope = self.frame.scope
+
+        def later() -> Value:
+            with self.setting(frame=Frame(scope), **self.afresh()):
+                return make()
+
+        return Deferred(later)
+
+    @staticmethod
+    def afresh() -> dict[str, Any]:
+        return {"journal": [], "site": None, "stack": (), "guards": NO_GUARDS, "loop_started": 0, "grad_enabled": True}
+
+    def tick(self) -> int:
+        self.clock += 1
+        return self.clock
+
+    def put(self, store: Store, key: Hashable, value: Value | None) -> None:
+        self.journal.append((store, key, store.slots.get(key)))
+        if value is None:
+            store.slots.pop(key, None)
+        else:
+            store.slots[key] = value
+
+    def writes_since(self, mark: int) -> Writes:
+        self.budget -= (len(self.journal) - mark) // 16
+        return {(store, key): store.slots.get(key) for store, key, _ in self.journal[mark:]}
+
+    def forget(self, scope: Scope, mark: int) -> None:
+        """A call has returned, so no branch around it has to undo or join its local variables."""
+        self.journal[mark:] = [entry for entry in self.journal[mark:] if entry[0] is not scope]
+
+    def roll_back(self, mark: int) -> None:
+        for store, key, old in reversed(self.journal[mark:]):
+            if old is None:
+                store.slots.pop(key, None)
+            else:
+                store.slots[key] = old
+        del self.journal[mark:]
+
+    def emit(self, event: Event) -> None:
+        event.stack, event.time, event.guards = self.stack, self.tick(), self.guards
+        self.trace.events.append(event)
+
+    def leave(self, gap: Gap) -> None:
+        gap.stack, gap.time, gap.guards = self.stack, self.tick(), self.guards
+        if not self.surveying or gap.why == "budget":
+            self.trace.gaps.append(gap)
+
+    def gap(self, why: Why, exposed: Iterable[Value] | None = None) -> None:
+        """Something is not followed here that bears on these values, by default on any, and changes none."""
+        nodes = None if exposed is None else frozenset(node for value in exposed for node in reachable_nodes(value))
+        self.leave(Gap(site=self.site, why=why, exposed=nodes))
+
+    def note(self, site: AnySite, value: Value) -> None:
+        """Remembers that the expression gave this value."""
+        values = self.trace.values.setdefault(site, [])
+        if not values or values[-1] is not value:
+            values.append(value)
+        if isinstance(value, Node):
+            value.seen[site] = self.tick()
+        elif isinstance(value, Seq):
+            # The list changes later; what it held here is what the rules ask about.
+            values[-1] = snapshot = Seq(value.kind, value.content, value.fields)
+            snapshot.filled_at = value.filled_at
+            if self.length(value) != value.content.length:
+                snapshot.slots[0] = value.content.sampled()
+            time = self.tick()
+            if not self.surveying:
+                for node in nodes_in(value, 2):
+                    node.seen[site] = time
+
+    def length(self, sequence: Seq) -> int | None:
+        """A list that grows across a sampled loop has another length in each of the real iterations."""
+        grows = sequence.filled_at is not None and sequence.born < self.loop_started
+        return None if grows else sequence.content.length
+
+    def node(self, op: str, inputs: Iterable[Node] = (), **facts: Any) -> Node:
+        self.operations += 1
+        node = Node(op, tuple(inputs), site=self.site, stack=self.stack, time=self.tick(), callee=self.callee, **facts)
+        node.muted = self.grad_enabled is False
+        self.trace.nodes.add(node)
+        if op == "parameter":
+            self.trace.parameters.append(node)
+        return node
+
+    def flows(self, inputs: Sequence[Node]) -> bool | None:
+        """Whether a differentiable operation on these gives a graph."""
+        graphs = {node.graph for node in inputs}
+        if self.grad_enabled is False or not graphs & {True, None}:
+            return False
+        return True if True in graphs and self.grad_enabled else None
+
+    def opaque(self, values: Iterable[Value], kind: NodeKind = "unknown", with_objects: bool = True) -> Node:
+        """The result of code that cannot be followed: it may have a graph to anything that went in, or be any of it."""
+        values = list(values)
+        inputs = [node for value in values for node in reachable_nodes(value)]
+        node = self.node("unknown", inputs, kind=kind, graph=False if self.grad_enabled is False else None)
+        if kind == "unknown" and with_objects:
+            node.objects = tuple(dict.fromkeys(found for value in values for found in _objects_in(value)))
+            if len(values) == 1 and isinstance(values[0], Node) and values[0].callee == LOOKED_UP:
+                node.callee = LOOKED_UP  # an item or an attribute of it
+        return node
+
+    @contextmanager
+    def setting(self, **values: Any) -> Iterator[None]:
+        before = {name: getattr(self, name) for name in values}
+        vars(self).update(values)
+        try:
+            yield
+        finally:
+            vars(self).update(before)
+
+
+def _objects_in(value: Value) -> Iterator[Value]:
+    for option in options(value):
+        if isinstance(option, Node):
+            yield from option.objects
+        elif isinstance(option, Bound) and isinstance(option.receiver, Node):
+            yield from option.receiver.objects
+        elif isinstance(option, Store | Function | Bound):
+            yield option
+
+
+def reachable_nodes(value: Value, depth: int = 5) -> Iterator[Node]:
+    """The tensors in a value, and in the objects that it holds."""
+    pending, visited = [(value, depth)], set()
+    for current, left in pending:
+        for option in options(current.receiver if isinstance(current, Bound) else current):
+            if isinstance(option, Node):
+                yield option.latest()
+            elif left and isinstance(option, Seq | Table | Instance) and id(option) not in visited:
+                visited.add(id(option))
+                pending += [(part, left - 1) for part in parts_of(option)]

@@ -1,0 +1,47 @@
+"""The modules and parameters that an nn.Module holds."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from rlfix.analysis.model.values import (
+    ITEMS,
+    Either,
+    Instance,
+    Node,
+    Seq,
+    Table,
+    Value,
+    is_module,
+    nodes_in,
+    options,
+    parts_of,
+)
+
+MOVED = "<moved>"  # the slot of a module that is moved as a whole
+
+
+def modules_in(module: Instance) -> list[Instance]:
+    found = [module]
+    for current in found:
+        for member in members(current):
+            if is_module(member) and member not in found:
+                found.append(member)
+    return found
+
+
+def members(module: Instance) -> Iterator[Value]:
+    """Its attributes, and its items if it is a holder. torch does not look into a plain list or dict."""
+    for slot, value in module.slots.items():
+        for member in parts_of(value) if slot == ITEMS and isinstance(value, Seq | Table) else [value]:
+            yield from options(member)
+
+
+def parameters(module: Instance) -> Iterator[Node]:
+    return (node for current in modules_in(module) for node in own_parameters(current))
+
+
+def own_parameters(module: Instance) -> Iterator[Node]:
+    for slot, value in module.slots.items():
+        held = nodes_in(value, 1) if slot == ITEMS or isinstance(value, Node | Either) else ()
+        yield from (node for node in held if node.op == "parameter")

@@ -1,0 +1,274 @@
+"""How operations change shapes. Each rule gets the call's arguments, the tensor first."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from itertools import zip_longest
+
+from rlfix.analysis.model.arguments import Arguments
+from rlfix.analysis.model.values import (
+    NONE,
+    NUMBER,
+    Const,
+    Content,
+    Node,
+    Seq,
+    Shape,
+    Value,
+    common_shape,
+    element_count,
+    integer,
+    options,
+)
+
+Rule = Callable[[Arguments], Shape]
+_WHOLE = Seq("slice", Content((NONE, NONE, NONE), 3))
+
+
+def shape_of(value: Value | None) -> Shape:
+    """The shape of a tensor, or of the tensor that nested lists would make."""
+    if isinstance(value, Node):
+        return value.shape
+    if isinstance(value, Seq) and value.items:
+        inner = common_shape([shape_of(item) for item in value.items])
+        return None if inner is None else (value.content.length, *inner)
+    if value is not None and len(options(value)) > 1:
+        return common_shape([shape_of(option) for option in options(value)])
+    return () if value == NUMBER or (isinstance(value, Const) and isinstance(value.value, int | float)) else None
+
+
+def sizes(values: Sequence[Value], is_open: bool = False) -> Shape:
+    """A shape given as `2, 3` or as `(2, 3)`."""
+    if len(values) == 1 and isinstance(values[0], Seq):
+        return tuple(map(integer, values[0].items)) if values[0].content.exact else None
+    if is_open or (len(values) == 1 and shape_of(values[0]) != ()):
+        return None
+    return tuple(map(integer, values))
+
+
+def broadcast(*shapes: Shape) -> Shape:
+    known = [shape for shape in shapes if shape is not None]
+    if len(known) < len(shapes):
+        return None
+    result: list[int | None] = []
+    for column in zip_longest(*map(reversed, known), fillvalue=1):
+        wide = [size for size in column if size != 1]
+        result.append(next((size for size in wide if size is not None), None) if wide else 1)
+    return tuple(reversed(result))
+
+
+def _first(arguments: Arguments) -> Shape:
+    return shape_of(arguments.get(0, "input", "tensors"))
+
+
+def _axis(value: Value | None, rank: int) -> int | None:
+    axis = integer(value)
+    return axis % rank if axis is not None and -rank <= axis < rank else None
+
+
+def same(arguments: Arguments) -> Shape:
+    return _first(arguments)
+
+
+def unknown(arguments: Arguments) -> Shape:
+    return None
+
+
+def elementwise(arguments: Arguments) -> Shape:
+    return broadcast(*map(shape_of, (value for value in arguments.positional[:3] if value != NONE)))
+
+
+def reduced(arguments: Arguments, position: int = 1) -> Shape:
+    shape, axes = _first(arguments), arguments.get(position, "dim", "axis")
+    keeps = arguments.flag(position + 1, "keepdim")
+    keeps = keeps if keeps is not False else arguments.flag(None, "keepdims")
+    if axes is None or axes == NONE:
+        return () if keeps is False else None
+    if shape is None or keeps is None:
+        return None
+    chosen = {_axis(axis, len(shape)) for axis in (axes.items if isinstance(axes, Seq) else [axes])}
+    if None in chosen:
+        return None
+    return tuple(1 if index in chosen else size for index, size in enumerate(shape) if keeps or index not in chosen)
+
+
+def norm(arguments: Arguments) -> Shape:
+    return reduced(arguments, position=2)
+
+
+def squeezed(arguments: Arguments) -> Shape:
+    shape, given = _first(arguments), arguments.get(1, "dim")
+    if not shape:
+        return shape
+    if given is None:
+        return None if None in shape else tuple(size for size in shape if size != 1)
+    axis = _axis(given, len(shape))
+    if axis is None or shape[axis] is None:
+        return None
+    return shape[:axis] + shape[axis + 1 :] if shape[axis] == 1 else shape
+
+
+def _inserted(shape: Shape, given: Value | None, size: int | None) -> Shape:
+    axis = None if shape is None else _axis(given, len(shape) + 1)
+    return None if shape is None or axis is None else (*shape[:axis], size, *shape[axis:])
+
+
+def unsqueezed(arguments: Arguments) -> Shape:
+    return _inserted(_first(arguments), arguments.get(1, "dim"), 1)
+
+
+def reshaped(arguments: Arguments) -> Shape:
+    shape = sizes(arguments.positional[1:] or list(arguments.named.values()), arguments.open)
+    if shape is None or -1 not in shape:
+        return shape
+    total, rest = element_count(_first(arguments)), element_count(tuple(size for size in shape if size != -1))
+    inferred = total // rest if total is not None and rest else None
+    return tuple(inferred if size == -1 else size for size in shape)
+
+
+def expanded(arguments: Arguments) -> Shape:
+    shape = sizes(arguments.positional[1:], arguments.open)
+    return None if shape is None else tuple(None if size == -1 else size for size in shape)
+
+
+def repeated(arguments: Arguments) -> Shape:
+    shape = sizes(arguments.positional[1:], arguments.open)
+    return None if shape is None else (None,) * len(shape)
+
+
+def flattened(arguments: Arguments) -> Shape:
+    shape, start = _first(arguments), integer(arguments.get(1, "start_dim") or Const(0))
+    if arguments.get(2, "end_dim") is not None or start is None or start < 0:
+        return None
+    if shape is None:
+        return (None,) * (start + 1)
+    return (*shape[:start], element_count(shape[start:]))
+
+
+def transposed(arguments: Arguments) -> Shape:
+    shape = _first(arguments)
+    if shape is None or len(arguments.positional) < 3:
+        return shape[::-1] if shape is not None and not arguments.named else None
+    one, other = (_axis(value, len(shape)) for value in arguments.positional[1:3])
+    if one is None or other is None:
+        return (None,) * len(shape)
+    return tuple(shape[{one: other, other: one}.get(index, index)] for index in range(len(shape)))
+
+
+def same_rank(arguments: Arguments) -> Shape:
+    shape = _first(arguments)
+    return None if shape is None else (None,) * len(shape)
+
+
+def like(position: int, name: str) -> Rule:
+    return lambda arguments: shape_of(arguments.get(position, name))
+
+
+def last_becomes(position: int, name: str) -> Rule:
+    def rule(arguments: Arguments) -> Shape:
+        shape = _first(arguments)
+        return (*shape[:-1], integer(arguments.get(position, name))) if shape else None
+
+    return rule
+
+
+def one_hot(arguments: Arguments) -> Shape:
+    return _inserted(_first(arguments), Const(-1), integer(arguments.get(1, "num_classes")))
+
+
+def product(arguments: Arguments) -> Shape:
+    left, right = _first(arguments), shape_of(arguments.get(1, "other", "mat2"))
+    if not left or not right:
+        return None
+    batch = broadcast(left[:-2], right[:-2]) or ()
+    return (*batch, *left[-2:-1], *(right[-1:] if len(right) > 1 else ()))
+
+
+def linear(arguments: Arguments) -> Shape:
+    shape, weight = _first(arguments), shape_of(arguments.get(1, "weight"))
+    return (*shape[:-1], weight[0] if weight else None) if shape else None
+
+
+def stacked(arguments: Arguments) -> Shape:
+    shape = _first(arguments)
+    if not shape or not isinstance(arguments.get(0, "tensors"), Seq):
+        return None
+    return _inserted(shape[1:], arguments.get(1, "dim", "axis") or Const(0), shape[0])
+
+
+def concatenated(arguments: Arguments) -> Shape:
+    parts = arguments.get(0, "tensors")
+    if not isinstance(parts, Seq) or not parts.items:
+        return None
+    shapes = [shape_of(item) for item in parts.items]
+    shape = common_shape(shapes)
+    axis = _axis(arguments.get(1, "dim", "axis") or Const(0), len(shape)) if shape else None
+    if shape is None or axis is None:
+        return None
+    along = [part[axis] if part else None for part in shapes]
+    if parts.content.exact:
+        total = None if None in along else sum(size or 0 for size in along)
+    else:
+        total = element_count((parts.content.length, shape[axis]))
+    return (*shape[:axis], total, *shape[axis + 1 :])
+
+
+def loss(per_element: Rule) -> Rule:
+    def rule(arguments: Arguments) -> Shape:
+        reduction, legacy = arguments.named.get("reduction", Const("mean")), arguments.named.get("reduce")
+        if legacy is not None and legacy != NONE:
+            reduction = Const("mean" if legacy.value else "none") if isinstance(legacy, Const) else legacy
+        if not isinstance(reduction, Const) or arguments.open:
+            return None
+        return per_element(arguments) if reduction.value == "none" else ()
+
+    return rule
+
+
+def pairwise(arguments: Arguments) -> Shape:
+    return broadcast(_first(arguments), shape_of(arguments.get(1, "target")))
+
+
+def per_row(arguments: Arguments) -> Shape:
+    shape = _first(arguments)
+    if not shape:
+        return None
+    return shape[:1] + shape[2:] if len(shape) > 1 else ()
+
+
+def indexed(shape: Shape, index: Value) -> Shape:
+    parts = list(index.items) if isinstance(index, Seq) and index.kind == "tuple" else [index]
+    if shape is None:
+        return None
+    if Const(...) in parts:
+        at = parts.index(Const(...))
+        indexed_axes = sum(part != NONE for part in parts) - 1
+        parts[at : at + 1] = [_WHOLE] * (len(shape) - indexed_axes)
+    rest = list(shape)
+    result: list[int | None] = []
+    picked: list[Shape] = []
+    picked_at = 0
+    for part in parts:
+        mask = part if isinstance(part, Node) and part.dtype in ("bool", "uint8") else None
+        if part == NONE:
+            result.append(1)
+        elif not rest or (mask and mask.rank != 1):
+            return None
+        elif isinstance(part, Seq) and part.kind == "slice":
+            result.append(_sliced(rest.pop(0), part))
+        else:
+            rest.pop(0)
+            picked_at = picked_at if picked else len(result)
+            picked.append((None,) if mask else shape_of(part))
+    chosen = broadcast(*picked)
+    return None if chosen is None else (*result[:picked_at], *chosen, *result[picked_at:], *rest)
+
+
+def _sliced(size: int | None, bounds: Seq) -> int | None:
+    if all(bound == NONE for bound in bounds.items):
+        return size
+    if size is None or not all(bound == NONE or integer(bound) for bound in bounds.items[2:]):
+        return None
+    if not all(bound == NONE or integer(bound) is not None for bound in bounds.items):
+        return None
+    return len(range(size)[slice(*map(integer, bounds.items))])

@@ -1,0 +1,159 @@
+"""What a program does to its tensors, in order: followed through the source, or recorded in a run."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal, TypeVar
+
+from rlfix.analysis.code.module import AnySite, Module, Stack
+from rlfix.analysis.model.values import NO_GUARDS, Guards, Node, Store, Value
+
+
+@dataclass(eq=False, kw_only=True)
+class Event:
+    site: AnySite | None
+    stack: Stack = ()
+    time: int = 0
+    guards: Guards = NO_GUARDS
+
+    @property
+    def path(self) -> Stack:
+        return (*self.stack, self.site) if self.site else self.stack
+
+    def excludes(self, other: Event) -> bool:
+        """Whether the two stand on opposite sides of a branch."""
+        return any((test, not way) in other.guards for test, way in self.guards)
+
+
+@dataclass(eq=False, kw_only=True)
+class Backward(Event):
+    roots: tuple[Node, ...]
+    gradients: tuple[Node, ...] = ()  # given by the caller
+    retains: bool | None = False
+    towards: tuple[Node, ...] = ()  # the only leaves that it differentiates, as in autograd.grad
+    accumulates: bool = True  # False for autograd.grad
+    error: str = ""  # what a run raised here
+    value: float | None = None  # the loss's mean, in a run
+
+
+@dataclass(eq=False, kw_only=True)
+class Step(Event):
+    optimizer: int
+    parameters: frozenset[Node]
+    order: tuple[Node, ...] = ()  # in a run: the parameters as the optimizer lists them
+    gradients: dict[Node, tuple[float, float]] = field(default_factory=dict)  # in a run: norm and a projection
+
+
+@dataclass(eq=False, kw_only=True)
+class Clear(Event):
+    parameters: frozenset[Node]
+
+
+@dataclass(eq=False, kw_only=True)
+class Loan(Event):
+    """`borrower.grad = owner.grad`."""
+
+    owner: Node
+    borrower: Node
+
+
+@dataclass(eq=False, kw_only=True)
+class Write(Event):
+    """An in-place operation: `result` is what `target` became."""
+
+    target: Node
+    result: Node
+
+
+@dataclass(eq=False, kw_only=True)
+class Refusal(Event):
+    """An operation that raised in a run, or that the source shows would raise."""
+
+    op: str
+    operands: tuple[Node, ...] = ()
+    error: str = ""
+    was_raised: bool = False  # or it only follows from the source
+
+
+Why = Literal["call", "name", "caller", "budget", "depth", "gradients", "branch", "run stopped"]
+
+
+@dataclass(eq=False, kw_only=True)
+class Gap(Event):
+    """Something that the trace does not show. `analysis/gaps.py` says which conclusions it undermines.
+
+    call: a call that is not followed. name: something looked up by a computed name. caller: a function is followed
+    without its callers. budget, depth: the analysis, or a run's record, stops here. gradients: they are taken, set or
+    switched off by hand. branch: a list is emptied on one path only, and is taken to be empty.
+    """
+
+    why: Why
+    exposed: frozenset[Node | Store] | None = None  # what unseen code could reach; None: everything
+    held: frozenset[Node] = frozenset()  # those of them that it could move or replace, since an object keeps them
+
+    @cached_property
+    def nodes(self) -> list[Node]:
+        return [value for value in self.exposed or () if isinstance(value, Node)]
+
+    def may_change(self, until: Event | None) -> bool:
+        """Whether unseen code may have changed an object here, before that event."""
+        is_earlier = until is None or (self.time < until.time and not self.excludes(until))
+        return self.why in ("call", "name", "caller", "depth") and is_earlier
+
+
+E = TypeVar("E", bound=Event)
+
+
+@dataclass(eq=False)
+class Trace:
+    from_run: bool = False
+    events: list[Event] = field(default_factory=list)
+    gaps: list[Gap] = field(default_factory=list)
+    nodes: set[Node] = field(default_factory=set)  # all that were made in it
+    values: dict[AnySite, list[Value]] = field(default_factory=dict)
+    parameters: list[Node] = field(default_factory=list)
+    failure: Event | None = None  # the first thing that raised in a run
+    consumed: frozenset[Node] = frozenset()  # in a run: the parameters whose results the program went on to use
+    # In a run: each chain of calls that led to an operation, with the first and the last time that it did.
+    passes: list[tuple[Stack, int, int]] = field(default_factory=list)
+
+    @property
+    def spent(self) -> Gap | None:
+        """Where the budget ran out, if it did."""
+        return next((gap for gap in self.gaps if gap.why == "budget"), None)
+
+    @cached_property
+    def modules(self) -> set[Module]:
+        """The files that it passes through. Ask only once it is complete."""
+        return {site.module for site in self.values}
+
+    def involves(self, node: Node) -> bool:
+        """A function that is followed on its own may step parameters that were made in another trace."""
+        return node in self.nodes or any(node in step.parameters for step in self.every(Step))
+
+    def every(self, kind: type[E]) -> Iterator[E]:
+        return (event for event in self.events if isinstance(event, kind))
+
+    def suspects(self, kind: type[E]) -> Iterator[E]:
+        """The events that may be at fault. What follows a run's failure shows only what was meant to happen."""
+        return (event for event in self.every(kind) if self.failure is None or event is self.failure)
+
+
+@dataclass(frozen=True)
+class Failure:
+    """What stopped a program, from a run or from a pasted traceback."""
+
+    error: str
+    path: Stack  # the user's calls, outermost first
+    event: Event | None = None
+    traceback: str = ""
+
+    @property
+    def site(self) -> AnySite | None:
+        return self.path[-1] if self.path else None
+
+    def is_at(self, site: AnySite) -> bool:
+        """Without columns, a failure is known only by its statement."""
+        return any(site is call or (call.statement is site.statement and call.contains(site)) for call in self.path)

@@ -1,0 +1,337 @@
+"""What an expression can be. The source and a run both answer in these terms."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, TypeGuard, TypeVar
+
+from rlfix.analysis.code.module import AnySite, Module, Stack
+
+T = TypeVar("T")
+Shape = tuple[int | None, ...] | None  # None is an unknown size, or an unknown rank
+Place = Literal["cpu", "gpu"] | None
+NodeKind = Literal["tensor", "array", "number", "unknown"]
+Guards = frozenset[tuple[int, bool]]  # the undecided branches that lead somewhere: (which test, which way)
+NO_GUARDS: Guards = frozenset()
+
+
+class Value:
+    __slots__ = ()
+
+
+class Unknown(Value):
+    __slots__ = ()
+
+
+UNKNOWN = Unknown()
+
+
+@dataclass(frozen=True, slots=True)
+class Const(Value):
+    value: object
+
+
+NONE = Const(None)
+
+
+@dataclass(frozen=True, slots=True)
+class Plain(Value):
+    """Certainly neither a tensor nor made from one: a number, a string, or another library's object."""
+
+    kind: Literal["number", "text", "other"]
+
+
+NUMBER, TEXT, OTHER = Plain("number"), Plain("text"), Plain("other")
+
+
+@dataclass(frozen=True, slots=True)
+class Device(Value):
+    place: Place
+
+
+@dataclass(frozen=True, slots=True)
+class Either(Value):
+    options: tuple[Value, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class External(Value):
+    """Something from outside the project, by its dotted name."""
+
+    name: str
+
+
+CALLED_UNNAMED = ("forward", "__call__", "__getitem__", "__iter__", "__len__")
+LOOKED_UP = "getattr"  # the `callee` of what was found by a computed name
+
+
+@dataclass(eq=False, slots=True)
+class Node(Value):
+    """A tensor, or a number or array made from tensors, with the operation that made it."""
+
+    op: str
+    inputs: tuple[Node, ...] = ()
+    kind: NodeKind = "tensor"
+    graph: bool | None = False  # requires_grad
+    shape: Shape = None
+    dtype: str | None = None
+    device: Place = None
+    leaf: bool = False  # gradients end here
+    site: AnySite | None = None
+    stack: Stack = ()  # the calls that led to `site`, outermost first
+    time: int = 0
+    callee: str = ""  # the library function called at `site`, where that takes several operations
+    base: Node | None = None  # whose storage this shares
+    muted: bool = False  # made with gradients switched off
+    stands_for: tuple[Node, ...] = ()  # the values of other iterations or objects, any of which it may be
+    layer: AnySite | None = None  # where the torch.nn layer that ran this was constructed
+    seen: dict[AnySite, int] = field(default_factory=dict)  # the expressions that gave this, and when they last did
+    successor: Node | None = None  # what an in-place operation turned this into
+    objects: tuple[Value, ...] = ()  # of one whose kind is unknown: the objects that it may be, or be a part of
+
+    @property
+    def storage(self) -> Node:
+        return self.base or self
+
+    @property
+    def rank(self) -> int | None:
+        return None if self.shape is None else len(self.shape)
+
+    @property
+    def path(self) -> Stack:
+        return (*self.stack, self.site) if self.site else self.stack
+
+    def latest(self) -> Node:
+        node = self
+        while node.successor:
+            node = node.successor
+        return node
+
+    def __repr__(self) -> str:
+        return f"Node({self.op}, {self.shape}, graph={self.graph}, {self.device}, {self.site})"
+
+
+class Store(Value):
+    """Anything that can be assigned into. The interpreter writes through its journal, to undo a branch."""
+
+    __slots__ = ("slots",)
+
+    def __init__(self) -> None:
+        self.slots: dict[Hashable, Value] = {}
+
+
+@dataclass(frozen=True, slots=True)
+class Content(Value):
+    """A sequence's items: all of them in order if `exact`, else samples, oldest first."""
+
+    items: tuple[Value, ...] = ()
+    length: int | None = 0
+    exact: bool = True
+
+    def sampled(self, length: int | None = None) -> Content:
+        return Content(self.items, length, exact=False)
+
+
+class Seq(Store):
+    __slots__ = ("born", "fields", "filled_at", "is_window", "kind")
+
+    def __init__(self, kind: str, content: Content, fields: tuple[str, ...] = ()) -> None:
+        self.slots = {0: content}
+        self.kind, self.fields = kind, fields  # list, tuple, deque, set, iterator or size
+        self.filled_at: AnySite | None = None
+        self.born = 0
+        self.is_window = False  # a short deque, from which old items soon fall out
+
+    @property
+    def content(self) -> Content:
+        content = self.slots[0]
+        assert isinstance(content, Content)
+        return content
+
+    @property
+    def items(self) -> tuple[Value, ...]:
+        return self.content.items
+
+
+def exactly(kind: str, items: Iterable[Value], fields: tuple[str, ...] = ()) -> Seq:
+    items = tuple(items)
+    return Seq(kind, Content(items, len(items)), fields)
+
+
+def some(kind: str, items: Iterable[Value], length: int | None = None) -> Seq:
+    return Seq(kind, Content(tuple(items), length, exact=False))
+
+
+class Table(Store):
+    """A dict. Values under keys that the source does not settle are kept under ANY_KEY."""
+
+    __slots__ = ()
+
+
+ANY_KEY = UNKNOWN
+DEFAULT_FACTORY = "<default>"  # the slot of a defaultdict's factory
+
+
+class Scope(Store):
+    __slots__ = ("module", "outer", "parent", "stars")
+
+    def __init__(self, module: Module, parent: Scope | None = None) -> None:
+        self.slots = {}
+        self.module, self.parent = module, parent
+        self.outer: dict[str, Scope] = {}  # where `global` and `nonlocal` names are written
+        self.stars: list[str] = []  # outside packages that were imported with *
+
+
+@dataclass(eq=False, slots=True)
+class Function(Value):
+    node: ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
+    scope: Scope
+    defaults: dict[str, Value]
+    owner: Class | None = None
+    decorators: frozenset[str] = frozenset()
+    applied_at: ast.AST | None = None  # of a wrapper: the decorator that made it
+
+    @property
+    def name(self) -> str:
+        return "" if isinstance(self.node, ast.Lambda) else self.node.name
+
+
+class Class(Store):
+    __slots__ = ("bases", "fields", "node")
+
+    def __init__(self, node: ast.ClassDef | None, bases: Iterable[Value], fields: tuple[str, ...] = ()) -> None:
+        self.slots = {}
+        self.node, self.bases, self.fields = node, tuple(bases), fields
+
+    def lineage(self) -> Iterator[Value]:
+        yield self
+        for base in self.bases:
+            yield from base.lineage() if isinstance(base, Class) else (base,)
+
+    @property
+    def external_base(self) -> str:
+        """The dotted name of the outside class that this extends, if any."""
+        names = [base.name for base in self.lineage() if isinstance(base, External)]
+        return next((name for name in names if name.startswith("torch.")), names[0] if names else "")
+
+
+MODULE_DEVICE = "<device>"  # the slot that says where a run saw a module
+ITEMS = "<items>"  # the slot of what a Sequential, a ModuleList or their kin holds
+
+
+class Instance(Store):
+    """An object of the project's class `cls`, or of the outside class `kind`, or of both."""
+
+    __slots__ = ("cls", "guards", "kind", "site")
+
+    def __init__(self, kind: str, cls: Class | None = None, site: AnySite | None = None) -> None:
+        self.slots = {}
+        self.kind, self.cls, self.site = kind, cls, site
+        self.guards = NO_GUARDS
+
+    @property
+    def is_module(self) -> bool:
+        return self.kind.startswith("torch.nn.")
+
+
+@dataclass(frozen=True, slots=True)
+class Bound(Value):
+    """A method with its receiver: the project's own function, or the name of a library's."""
+
+    receiver: Value
+    method: Function | str
+
+
+class Deferred(Value):
+    """An import or a class that is followed only if it is used: most of a large project never is."""
+
+    __slots__ = ("_make", "_value")
+
+    def __init__(self, make: Callable[[], Value]) -> None:
+        self._make: Callable[[], Value] | None = make
+        self._value: Value = UNKNOWN  # which is what an import cycle finds
+
+    @staticmethod
+    def so_far(value: Value) -> Value:
+        """Without following anything: what was never used holds nothing yet."""
+        return value._value if isinstance(value, Deferred) else value
+
+    @staticmethod
+    def resolved(value: Value) -> Value:
+        if not isinstance(value, Deferred):
+            return value
+        if make := value._make:
+            value._make = None
+            value._value = make()
+        return value._value
+
+
+def options(value: Value) -> tuple[Value, ...]:
+    return value.options if isinstance(value, Either) else (value,)
+
+
+def is_tensor(value: Value) -> bool | None:
+    """None where the value may be either."""
+    if isinstance(value, Either):
+        answers = {is_tensor(option) for option in value.options if option != NONE}
+        return answers.pop() if len(answers) == 1 else None
+    if isinstance(value, Node):
+        return None if value.kind == "unknown" else value.kind == "tensor"
+    return None if isinstance(value, Unknown | External | Bound) else False
+
+
+def nodes_in(value: Value, depth: int = 3) -> Iterator[Node]:
+    """The tensors in a value, through lists, tuples and dicts."""
+    if isinstance(value, Node):
+        yield value.latest()
+    elif depth and isinstance(value, Seq | Either | Table):
+        for part in parts_of(value):
+            yield from nodes_in(part, depth - 1)
+
+
+def parts_of(value: Store | Either) -> Iterable[Value]:
+    if isinstance(value, Seq):
+        return value.items
+    return value.options if isinstance(value, Either) else value.slots.values()
+
+
+def is_module(value: Value | None) -> TypeGuard[Instance]:
+    return isinstance(value, Instance) and value.is_module
+
+
+def is_sequence(value: Value | None, kind: str) -> TypeGuard[Seq]:
+    return isinstance(value, Seq) and value.kind == kind
+
+
+def integer(value: Value | None) -> int | None:
+    return value.value if isinstance(value, Const) and type(value.value) is int else None
+
+
+def is_wide(shape: Shape) -> bool:
+    """Whether it certainly has other than one element."""
+    return any(size not in (1, None) for size in shape or ())
+
+
+def element_count(shape: Shape) -> int | None:
+    if shape is None:
+        return None
+    count = 1
+    for size in shape:
+        if size is None:
+            return None
+        count *= size
+    return count
+
+
+def agreed(facts: Iterable[T | None]) -> T | None:
+    distinct = set(facts)
+    return distinct.pop() if len(distinct) == 1 else None
+
+
+def common_shape(shapes: Sequence[Shape]) -> Shape:
+    known = [shape for shape in shapes if shape is not None]
+    if len(known) < len(shapes) or agreed(map(len, known)) is None:
+        return None
+    return tuple(agreed(sizes) for sizes in zip(*known, strict=True))

@@ -1,0 +1,27 @@
+"""The program as text: places in it, calls, variables and scopes."""
+
+from rlfix.analysis.code.aliases import aliases_of
+from rlfix.analysis.code.module import LOOPS, AnySite, Module, Site, Stack, is_a
+from rlfix.analysis.code.scopes import (
+    block_of,
+    bound_names,
+    class_of,
+    definition,
+    function_name,
+    is_builtin,
+    is_main_guard,
+    mentions,
+    parameters_of,
+    preceding,
+    reads,
+    receiver_name,
+    sibling_holding,
+    spelled_out,
+    unused_name,
+    variable,
+    writes,
+)
+from rlfix.analysis.code.tree import last_name
+from rlfix.analysis.code.variables import later_uses, places_in
+from rlfix.analysis.model.calls import call_of, container_of, has_stars, holders, keyword, method_call, operands_of
+from rlfix.sources.text.keywords import ASYNC_MASK

@@ -1,0 +1,59 @@
+"""What is known of the values: tensors, their graphs, the events of training, and the tables of torch."""
+
+from rlfix.analysis.autograd import roles
+from rlfix.analysis.autograd.graph import (
+    NOTHING,
+    Edge,
+    Graph,
+    Training,
+    gradient_inputs,
+    is_undecided,
+    one_per_place,
+    upstream,
+    value_inputs,
+)
+from rlfix.analysis.facts import Facts
+from rlfix.analysis.model import shapes
+from rlfix.analysis.model.call_chains import calls_of, times_through
+from rlfix.analysis.model.devices import names_only_dtype, place_named, strays
+from rlfix.analysis.model.networks import MOVED, parameters
+from rlfix.analysis.model.operations import (
+    CARRIERS,
+    CASTS,
+    FACTORIES,
+    FLOATS,
+    FUNCTIONAL,
+    JOINS,
+    LOSSES,
+    OPERATIONS,
+    RANDOM_FACTORIES,
+    TYPED_CONSTRUCTORS,
+    VARIABLE,
+)
+from rlfix.analysis.model.trace import Backward, Clear, Event, Gap, Loan, Refusal, Step, Trace, Write
+from rlfix.analysis.model.values import (
+    MODULE_DEVICE,
+    NONE,
+    OTHER,
+    UNKNOWN,
+    Const,
+    Device,
+    Instance,
+    Node,
+    Seq,
+    Shape,
+    Table,
+    Value,
+    agreed,
+    common_shape,
+    element_count,
+    integer,
+    is_module,
+    is_tensor,
+    is_wide,
+    nodes_in,
+)
+from rlfix.analysis.queries.new_tensors import has_no_graph, is_fresh
+from rlfix.analysis.queries.only_logged import is_only_reported
+from rlfix.analysis.queries.shared_memory import ARRAY_VIEWS, Uses, memory_of, shares_memory_with, uses_in
+from rlfix.analysis.queries.tensor_by_use import branches_around, owns_tensor_data, tested_for_tensor

@@ -1,0 +1,1 @@
+"""Diverts a run's writes to scratch space."""

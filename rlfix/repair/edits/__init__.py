@@ -1,0 +1,1 @@
+"""Turns a fix's changes into edits of the text."""

@@ -1,0 +1,136 @@
+"""Reads what the probe recorded in one process as a trace."""
+
+from __future__ import annotations
+
+import ast
+from pathlib import Path
+from typing import Any
+
+from rlfix.analysis.code.module import AnySite, Stack
+from rlfix.analysis.code.project import Project
+from rlfix.analysis.model.trace import Backward, Clear, Event, Gap, Loan, Refusal, Step, Trace, Write
+from rlfix.analysis.model.values import (
+    MODULE_DEVICE,
+    NONE,
+    NUMBER,
+    OTHER,
+    TEXT,
+    Content,
+    Device,
+    Instance,
+    Node,
+    Place,
+    Seq,
+    Value,
+)
+from rlfix.probe.inside.protocol import TraceRecord
+
+_SIMPLE: dict[str, Value] = {"number": NUMBER, "text": TEXT, "none": NONE, "other": OTHER}
+
+
+def _place(device: str | None) -> Place:
+    return "gpu" if device == "cuda" else "cpu" if device == "cpu" else None
+
+
+def site_in(project: Project, path: str | Path, *position: Any) -> AnySite | None:
+    module = project.readable(Path(path))
+    return module.site_at(*position) if module else None
+
+
+class Reader:
+    def __init__(self, project: Project, record: TraceRecord) -> None:
+        self.sites = [site_in(project, *place) for place in record["places"]]
+        self.paths = [self._path(places) for places in record["paths"]]
+        self.nodes = [Node(row[0]) for row in record["nodes"]]
+        for node, row in zip(self.nodes, record["nodes"], strict=True):
+            self._fill(node, *row[1:])
+        self.trace = Trace(from_run=True, nodes=set(self.nodes))
+        if not record["whole"]:
+            self.trace.gaps.append(Gap(site=None, why="budget"))
+        if record.get("stopped"):
+            self.trace.gaps.append(Gap(site=None, why="run stopped"))
+        self.trace.consumed = frozenset(self.nodes[number] for number in record["consumed"])
+        self.trace.passes = [(self.paths[path], first, last) for path, first, last in record["course"]["passes"]]
+        self.trace.parameters = [self.nodes[number] for number in record["parameters"]]
+        for place, samples in record["values"]:
+            if site := self.sites[place]:
+                self.trace.values.setdefault(site, []).extend(map(self._value, samples))
+        for plain in record["events"]:
+            event = self._event(plain)
+            self.trace.events.append(event)
+            if self.trace.failure is None and _fails(plain):
+                self.trace.failure = event
+
+    def _path(self, places: list[int]) -> Stack:
+        sites = (self.sites[place] for place in places)
+        # A comprehension has a frame of its own before Python 3.12, and is no call of the user's.
+        inner = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
+        found = [site for site in sites if site]
+        return tuple(site for site in found if site is found[-1] or not isinstance(site.node, inner))
+
+    def _site_and_stack(self, number: int) -> tuple[AnySite | None, Stack]:
+        path = self.paths[number]
+        return (path[-1] if path else None), path[:-1]
+
+    def _fill(self, node: Node, inputs: list[int], *fields: Any) -> None:
+        node.kind, node.graph, shape, dtype, device, node.leaf, path, key, node.time, node.callee, *rest = fields
+        base, node.muted, layer, seen = rest
+        node.inputs = tuple(self.nodes[number] for number in inputs)
+        node.shape = None if shape is None else tuple(shape)
+        node.dtype, node.device = dtype or None, _place(device)
+        node.site, node.stack = self._site_and_stack(path)
+        node.base = None if base is None else self.nodes[base]
+        node.layer = None if layer is None else self.sites[layer]
+        node.seen = {site: time for place, time in seen if (site := self.sites[place])}
+        first_seen = None if key is None else self.sites[key]
+        # Without columns (Python 3.10 and older), the expression that first gave the value is where it was made.
+        if first_seen and node.site and _is_vague(node.site, first_seen):
+            node.site = first_seen
+
+    def _value(self, plain: Any) -> Value:
+        if isinstance(plain, str):
+            return _SIMPLE.get(plain) or Node("numpy", kind="array")
+        if "node" in plain:
+            return self.nodes[int(plain["node"])]
+        if "sequence" in plain:
+            items = tuple(map(self._value, plain["items"]))
+            content = Content(items, plain["length"], exact=len(items) == plain["length"])
+            return Seq(plain["sequence"], content, tuple(plain["fields"]))
+        if "device" in plain:
+            return Device(_place(plain["device"]))
+        module = Instance("torch.nn.Module")
+        module.slots[MODULE_DEVICE] = Device(_place(plain["module"]))
+        return module
+
+    def _nodes(self, plain: list[dict[str, int]]) -> tuple[Node, ...]:
+        return tuple(self.nodes[entry["node"]] for entry in plain)
+
+    def _event(self, plain: dict[str, Any]) -> Event:
+        nodes = self._nodes(plain["nodes"])
+        site, stack = self._site_and_stack(plain["frames"])
+        where: dict[str, Any] = {"site": site, "stack": stack, "time": plain["time"]}
+        if plain["event"] == "backward":
+            facts = {name: plain[name] for name in ("retains", "accumulates", "value")}
+            facts |= {name: self._nodes(plain[name]) for name in ("gradients", "towards")}
+            return Backward(roots=nodes, error=plain.get("error", ""), **facts, **where)
+        if plain["event"] == "step":
+            digests = {node: tuple(pair) for node, pair in zip(nodes, plain["digests"], strict=True) if pair}
+            return Step(
+                optimizer=plain["optimizer"], parameters=frozenset(nodes), order=nodes, gradients=digests, **where
+            )
+        if plain["event"] == "clear":
+            return Clear(parameters=frozenset(nodes), **where)
+        if plain["event"] == "loan":
+            return Loan(owner=nodes[0], borrower=nodes[1], **where)
+        if plain["event"] == "write":
+            return Write(target=nodes[0], result=nodes[1], **where)
+        return Refusal(op=plain["op"], operands=nodes, error=plain["error"], was_raised=True, **where)
+
+
+def _is_vague(site: AnySite, exact: AnySite) -> bool:
+    is_whole_line = isinstance(site.node, ast.stmt) or isinstance(site.parent.node, ast.Expr)
+    return is_whole_line and not isinstance(site.node, ast.AugAssign) and site is not exact and site.contains(exact)
+
+
+def _fails(plain: dict[str, Any]) -> bool:
+    return bool(plain["fatal"] if plain["event"] == "refusal" else plain.get("error"))

@@ -1,0 +1,1 @@
+"""Asks the rules, makes their edits, and runs the program again until nothing more can be done."""

@@ -1,0 +1,48 @@
+"""Checks and repairs from the source alone."""
+
+from __future__ import annotations
+
+from rlfix.analysis.code.project import Project
+from rlfix.repair.edits.imports import without_unused_imports
+from rlfix.repair.loop.choices import MAX_PASSES, Accept, Choices
+from rlfix.repair.loop.workers import Analyser
+from rlfix.repair.rules.result import Proposal, Result, Status
+from rlfix.repair.rules.rule import Kind
+
+
+def check(project: Project, analyser: Analyser, with_edits: bool = False) -> Result:
+    analyser.refresh(project, None, with_edits)
+    return Result(len(analyser.paths), analyser.proposals, errors=analyser.errors, coverage=analyser.coverage)
+
+
+def repair(project: Project, analyser: Analyser, accept: Accept | None = None) -> Result:
+    choices = Choices(analyser.settings.unsafe, accept)
+    fixed: list[Proposal] = []
+    analyser.refresh(project, None, with_edits=True)
+    for _ in range(MAX_PASSES):
+        chosen = choices.next_pass(analyser.proposals)
+        if not chosen:
+            break
+        project, made = choices.apply(project, chosen)
+        for proposal in made:
+            proposal.status = Status.FIXED
+        fixed += made
+        edited = {edit.path for proposal in made for edit in proposal.edits}
+        analyser.refresh(project, edited, with_edits=True)
+    for fix in _half_repairs(fixed, analyser.proposals):
+        undoing = [project.draft(edit.path).undoing(edit) for edit in fix.edits]
+        if None not in undoing:
+            project = project.edited(filter(None, undoing))
+            fixed.remove(fix)
+            choices.resume(project, fixed)
+            choices.withhold(fix, "the same loss would still have a like fault")
+            analyser.refresh(project, {edit.path for edit in fix.edits}, with_edits=True)
+    project = without_unused_imports(project, analyser.paths)
+    findings = fixed + choices.left(analyser.proposals)
+    return Result(len(analyser.paths), findings, project.changed(), analyser.errors, coverage=analyser.coverage)
+
+
+def _half_repairs(fixed: list[Proposal], left: list[Proposal]) -> list[Proposal]:
+    """The latest first. Mending one of two wrong shapes in one loss changes what it learns, and leaves it wrong."""
+    faulty = {(x.code, x.symptom) for x in left if x.kind is not Kind.NOTE}
+    return [fix for fix in reversed(fixed) if fix.rule.all_or_none and (fix.code, fix.symptom) in faulty]

@@ -1,0 +1,197 @@
+"""Asks the rules, and renders what they find."""
+
+from __future__ import annotations
+
+import difflib
+import traceback
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from rlfix.analysis.code.module import AnySite
+from rlfix.analysis.code.project import Project
+from rlfix.analysis.facts import Facts
+from rlfix.analysis.queries.claims import doubt_in_words, undermining
+from rlfix.repair.rules.result import Proposal, Status
+from rlfix.repair.rules.rule import Finding, Import, Kind, Reading, Rule
+from rlfix.repair.rules.settings import Settings
+from rlfix.repair.rules.syntax import CannotEdit
+from rlfix.sources.text.draft import Edit, splice
+from rlfix.sources.text.file import LINE_END, SourceError
+
+
+def propose(
+    facts: Facts, rules: Iterable[Rule], settings: Settings, editable: Collection[Path], with_edits: bool = True
+) -> tuple[list[Proposal], list[SourceError]]:
+    return _Proposer(list(rules), settings, editable, with_edits).propose(facts)
+
+
+@dataclass(frozen=True)
+class _Proposer:
+    rules: list[Rule]
+    settings: Settings
+    editable: Collection[Path]
+    with_edits: bool
+
+    def propose(self, facts: Facts) -> tuple[list[Proposal], list[SourceError]]:
+        proposals: list[Proposal] = []
+        for rule in self.rules:
+            try:
+                proposals += self._ask(facts, rule)
+            except Exception as error:
+                return self._isolate(facts, rule, error)
+        _withhold_half_repairs(proposals)
+        return [x for x in proposals if x.position.path in self.editable or facts.from_run], []
+
+    def _ask(self, facts: Facts, rule: Rule) -> list[Proposal]:
+        """One proposal for each place: the first, unless a later one outranks it."""
+        by_site: dict[AnySite, Proposal] = {}
+        for found in rule.find(facts):
+            finding, site = _lowered(facts, rule, found), found.site
+            earlier = by_site.get(site)
+            is_better = earlier is None or _outranks(finding.kind, earlier.kind)
+            # What stops a run is told wherever it is. Advice anywhere may withhold a fix.
+            is_wanted = site.module.path in self.editable or facts.from_run or finding.kind is Kind.ADVICE
+            if is_better and is_wanted and not self.settings.silences(rule, site):
+                by_site[site] = self._proposal(facts, rule, finding)
+        return list(by_site.values())
+
+    def _isolate(self, facts: Facts, rule: Rule, error: Exception) -> tuple[list[Proposal], list[SourceError]]:
+        """A rule has crashed. Only the file that it crashes on is skipped."""
+        if len(facts.modules) < 2 or facts.from_run:
+            return [], [SourceError(module.path, _crash_report(rule, error)) for module in facts.modules[:1]]
+        proposals: list[Proposal] = []
+        errors: list[SourceError] = []
+        for module in facts.modules:
+            found, crashes = self.propose(Facts(facts.project, [module], facts.failure))
+            proposals += [proposal for proposal in found if proposal.position.path == module.path]
+            errors += crashes
+        return proposals, errors
+
+    def _proposal(self, facts: Facts, rule: Rule, finding: Finding) -> Proposal:
+        proposal = _described(facts, rule, finding)
+        readings = (self._reading(facts, rule, finding, x) for x in finding.choices if isinstance(x, Reading))
+        proposal.readings = tuple(reading for reading in readings if reading.edits)
+        if not finding.fix:
+            return proposal
+        oldest, reason = finding.oldest_torch or rule.oldest_torch, ""
+        if self.settings.torch_version and self.settings.torch_version < oldest:
+            proposal.has_fix, reason = False, f"its fix needs torch {oldest[0]}.{oldest[1]}"
+        elif self.with_edits:
+            reason = _render(proposal, finding, facts.project, self.editable)
+        if reason:
+            proposal.status, proposal.reason = Status.SKIPPED, reason
+            if rule.modernises:
+                proposal.kind = Kind.NOTE
+        return proposal
+
+    def _reading(self, facts: Facts, rule: Rule, finding: Finding, reading: Reading) -> Proposal:
+        """Its patch is the advice, so even `check` works it out."""
+        as_a_fix = replace(finding, fix=reading.fix, may_change=reading.may_change, choices=())
+        proposal = replace(self, with_edits=True)._proposal(facts, rule, as_a_fix)
+        proposal.meaning = reading.meaning
+        return proposal
+
+
+def _outranks(later: Kind, earlier: Kind) -> bool:
+    return (later, earlier) == (Kind.SAFE, Kind.NEEDS_EVIDENCE) or (earlier is Kind.NOTE and later is not Kind.NOTE)
+
+
+def _lowered(facts: Facts, rule: Rule, finding: Finding) -> Finding:
+    """The finding as it stands once the gaps in the traces are counted."""
+    if not finding.assumes or finding.kind is Kind.NOTE:
+        return finding
+    was_raised = _was_raised(facts, rule, finding)
+    doubt = undermining(facts, finding.assumes, was_raised)
+    if doubt is None:
+        return finding
+    message = f"{finding.message} {doubt_in_words(doubt, finding.site)}"
+    if doubt.claim.doubts_the_fault and not was_raised:
+        return replace(finding, message=message, kind=Kind.NOTE, fix=(), choices=())
+    if not finding.fix:
+        return finding
+    reading = Reading("If it does not, this repairs it.", finding.fix, finding.may_change)
+    return replace(finding, message=message, kind=Kind.ADVICE, fix=(), choices=(reading, *finding.choices))
+
+
+def _was_raised(facts: Facts, rule: Rule, finding: Finding) -> bool:
+    failure = facts.failure
+    return failure is not None and failure.is_at(finding.symptom or finding.site) and rule.explains(failure.error)
+
+
+def _withhold_half_repairs(proposals: Collection[Proposal]) -> None:
+    """Mending one of two wrong shapes in one loss would change what it learns and leave it wrong."""
+    advised = {(x.code, x.symptom) for x in proposals if x.kind is Kind.ADVICE and x.position != x.symptom}
+    for proposal in proposals:
+        if proposal.has_fix and proposal.rule.all_or_none and (proposal.code, proposal.symptom) in advised:
+            proposal.status, proposal.reason = Status.SKIPPED, "the same loss has a like fault that needs your decision"
+
+
+def _crash_report(rule: Rule, error: Exception) -> str:
+    place = traceback.extract_tb(error.__traceback__)[-1]
+    return (
+        f"skipped, since rule {rule.code} crashed with {type(error).__name__}: {error} "
+        f"({Path(place.filename).name}:{place.lineno}, in {place.name}). "
+        "This is a bug in rlfix; please report it with this file"
+    )
+
+
+def _described(facts: Facts, rule: Rule, finding: Finding) -> Proposal:
+    """The proposal, as yet without edits."""
+    symptom = finding.symptom or finding.site
+    proposal = Proposal(
+        rule.code,
+        finding.site.position,
+        finding.message,
+        finding.kind,
+        symptom.position,
+        "run" if facts.from_run else "source",
+        tuple(choice.meaning if isinstance(choice, Reading) else choice for choice in finding.choices),
+        tuple(finding.may_change),
+        has_fix=bool(finding.fix),
+        source_only=rule.source_only or finding.source_only,
+        lines=(symptom.line, symptom.end_line),
+        cause_lines=(finding.site.line, finding.site.end_line),
+    )
+    if _was_raised(facts, rule, finding) and not facts.from_run:
+        proposal.evidence = "traceback"
+        proposal.kind = Kind.SAFE if finding.kind is Kind.NEEDS_EVIDENCE else finding.kind
+    return proposal
+
+
+def _render(proposal: Proposal, finding: Finding, project: Project, editable: Collection[Path]) -> str:
+    """Gives the proposal its edits, or says why it can have none."""
+    from rlfix.repair.edits.rendering import render
+
+    changes = [change() if callable(change) else change for change in finding.fix]
+    try:
+        edits = render(changes)
+    except CannotEdit as refusal:
+        return str(refusal)
+    except RecursionError:
+        return "it is nested too deeply for libcst"
+    if outside := next((edit.path for edit in edits if edit.path not in editable), None):
+        return f"its fix would edit {outside.name}, which was not named"
+    comments_before = sum(project.draft(edit.path).text.count("#", edit.start, edit.end) for edit in edits)
+    if sum(edit.text.count("#") for edit in edits) < comments_before:
+        return "its fix would lose a comment"
+    proposal.edits = tuple(edits)
+    proposal.imports = tuple((x.site.module.path, x.package, x.name) for x in changes if isinstance(x, Import))
+    for path in dict.fromkeys(edit.path for edit in edits):
+        removed, added = _changed_lines(project.draft(path).text, [edit for edit in edits if edit.path == path])
+        proposal.removed += tuple(map(project.draft(path).source.unmasked, removed))
+        proposal.added += added
+    return ""
+
+
+def _changed_lines(text: str, edits: list[Edit]) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    start = text.rfind("\n", 0, min(edit.start for edit in edits)) + 1
+    end = text.find("\n", max(edit.end for edit in edits)) + 1 or len(text)
+    shifted = (Edit(edit.path, edit.start - start, edit.end - start, edit.text) for edit in edits)
+    old, new = LINE_END.split(text[start:end]), LINE_END.split(splice(text[start:end], shifted))
+    if len(old) == len(new) <= 2:
+        return tuple(filter(None, old)), tuple(filter(None, new))
+    changes = [change for change in difflib.SequenceMatcher(None, old, new).get_opcodes() if change[0] != "equal"]
+    removed = (line for _, first, last, _, _ in changes for line in old[first:last])
+    added = (line for _, _, _, first, last in changes for line in new[first:last])
+    return tuple(filter(None, removed)), tuple(filter(None, added))

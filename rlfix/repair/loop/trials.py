@@ -1,0 +1,105 @@
+"""Runs one text of the program after another, and asks the rules about each."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from rlfix.analysis.code.project import Project
+from rlfix.analysis.facts import Facts, RunFacts
+from rlfix.probe.runner import Plan, Runner, RunOptions
+from rlfix.repair.evidence import after_skip
+from rlfix.repair.evidence.comparison import difference
+from rlfix.repair.evidence.observation import Observation, observe
+from rlfix.repair.evidence.patch import Patch
+from rlfix.repair.evidence.refutation import weigh
+from rlfix.repair.loop.proposals import propose
+from rlfix.repair.rules.result import Proposal
+from rlfix.repair.rules.rule import Kind
+from rlfix.repair.rules.settings import Settings
+from rlfix.sources.text.file import SourceError
+
+
+@dataclass(eq=False)
+class State:
+    """One text of the program: the fixes that led to it, its run, and what is still found in it."""
+
+    project: Project
+    fixes: list[Proposal]
+    run: Observation
+    faults: list[Proposal]
+
+    def exercises(self, fix: Proposal) -> bool:
+        return _only_removes(fix) or any(map(self.run.reached, Patch.of(self.project, [fix]).lines))
+
+
+@dataclass
+class Trials:
+    runner: Runner
+    options: RunOptions
+    paths: list[Path]
+    settings: Settings
+    # A named script brings with it those of the project's modules that it loads and that this lets in.
+    admit: Callable[[list[Path]], list[Path]] | None = None
+    errors: dict[Path, SourceError] = field(default_factory=dict)
+    repeatable: bool | None = None  # None until there is cause to ask
+    patient: bool | None = None  # whether a longer run gets to the end without skipping; None until that is tried
+
+    def facts(self, project: Project) -> Facts:
+        modules = []
+        for path in self.paths:
+            try:
+                modules.append(project.module(path))
+            except SourceError as error:
+                self.errors[path] = error
+        return Facts(project, modules)
+
+    def propose(self, facts: Facts, modernising: bool = False) -> list[Proposal]:
+        rules = [
+            x for x in self.settings.rules if x.modernises == modernising and not (facts.from_run and x.source_only)
+        ]
+        proposals, errors = propose(facts, rules, self.settings, set(self.paths) - self.errors.keys())
+        self.errors.update({error.path: error for error in errors})
+        return proposals
+
+    def run(self, facts: Facts, plan: Plan | None = None) -> Observation:
+        return observe(self.runner, facts, plan or Plan())
+
+    def state(self, project: Project, fixes: list[Proposal], plan: Plan | None = None) -> State:
+        """Without a plan, the run tries to reach the lines that are suspected or repaired."""
+        facts = self.facts(project)
+        suspected = self.propose(facts)
+        wanted = [(x.symptom.path, *x.lines) for x in suspected if x.kind is not Kind.NOTE]
+        wanted += Patch.of(project, [x for x in fixes if not x.rule.modernises and not _only_removes(x)]).lines
+        run = self.run(facts, plan or Plan(tuple(wanted), patient=bool(self.patient)))
+        if self.admit and (loaded := self.admit(sorted(run.raw.loaded - set(self.paths)))):
+            self.paths += loaded
+            facts = self.facts(project)  # afresh, since what has been worked out leaves the new files out
+            run.facts = RunFacts(facts, run.facts.traces, run.failure)
+            suspected = self.propose(facts)
+        facts.run = run.facts
+        self.settings = replace(self.settings, torch_version=self.settings.torch_version or run.torch_version)
+        trusted, seen, late = after_skip.sift(run, self.propose)
+        if plan is None and self.patient is None and run.has_skipped and (late or trusted is not run or run.doubts):
+            self.patient = True
+            state = self.state(project, fixes)
+            self.patient = not state.run.has_skipped
+            return state
+        standing = weigh(suspected, seen, trusted)
+        known = {proposal.key for proposal in standing}
+        return State(project, fixes, trusted, standing + [x for x in late if x.key not in known])
+
+    def is_repeatable(self, state: State) -> bool:
+        """Whether a second run gives the same numbers. If not, a change in them is no patch's fault."""
+        if self.repeatable is None:
+            again = self.run(state.run.facts.source, state.run.pace)
+            if again.raw.ending == "timeout":
+                return True
+            self.repeatable = not difference(state.run, again)
+        return self.repeatable
+
+
+def _only_removes(fix: Proposal) -> bool:
+    """Whether it leaves no expression behind for a run to reach."""
+    return not any("(" in line or "." in line for line in fix.added)

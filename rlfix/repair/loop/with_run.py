@@ -1,0 +1,115 @@
+"""The two jobs that run the program: to verify it, and to repair it and confirm the repair."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from rlfix.analysis.code.project import Project
+from rlfix.analysis.facts import Facts
+from rlfix.analysis.queries.coverage import in_order, uncovered
+from rlfix.repair.evidence import verdict
+from rlfix.repair.evidence.never_ran import never_ran
+from rlfix.repair.evidence.observation import gym_remarks
+from rlfix.repair.loop import from_source
+from rlfix.repair.loop.choices import Accept, Choices
+from rlfix.repair.loop.fault_rounds import Mending
+from rlfix.repair.loop.legacy_rounds import modernise
+from rlfix.repair.loop.trials import State, Trials
+from rlfix.repair.loop.workers import Analyser
+from rlfix.repair.rules.result import Outcome, Proposal, Result, RunReport, Status
+from rlfix.repair.rules.rule import Kind
+from rlfix.sources.text.file import SourceError
+
+
+def verify(trials: Trials, project: Project) -> Result:
+    _set_aside(trials, project)
+    state = trials.state(project, [])
+    # What the source shows in a part that the run did not get to is as much the program's.
+    is_open = not (state.run.is_whole or state.run.failure)
+    unsettled = [x for x in state.faults if is_open and not x.source_only and x.position.path in state.run.raw.loaded]
+    seen = [proposal for proposal in state.faults if proposal.evidence == "run" or proposal in unsettled]
+    report = _report(trials, state, state, *_judge(state))
+    files = {*trials.paths, *(proposal.position.path for proposal in seen)}
+    return Result(len(files), seen, errors=_errors(trials, project), run=report)
+
+
+def repair(trials: Trials, project: Project, accept: Accept | None) -> Result:
+    unrelated, choices = _set_aside(trials, project), Choices(trials.settings.unsafe, accept)
+    original = trials.state(project, [])
+    mending = Mending(trials, choices, [original])
+    final, left_old = modernise(trials, choices, mending.mend())
+    for fix in final.fixes:
+        fix.status, fix.exercised = Status.FIXED, final.exercises(fix)
+    left = choices.left([*final.faults, *left_old])
+    outcome, reason = _judge(final, mending.doubt, left)
+    result = Result(
+        len(trials.paths) + len(unrelated),
+        final.fixes + left,
+        final.project.changed(),
+        _errors(trials, project),
+        _report(trials, original, final, outcome, reason),
+    )
+    result.coverage = in_order(uncovered(final.run.facts.source, trials.paths))
+    if unrelated:
+        rest = from_source.repair(final.project, Analyser(unrelated, trials.settings, None, None), accept)
+        for fix in rest.fixed:
+            fix.exercised = False
+        result.findings += rest.findings
+        result.coverage = in_order([*result.coverage, *rest.coverage])
+        result.drafts, result.errors = rest.drafts, result.errors + rest.errors
+    return result
+
+
+def _set_aside(trials: Trials, project: Project) -> list[Path]:
+    """Beside other programs, the files that this one does not import are repaired once, and not in every round."""
+    importers = project.importers(trials.paths)
+    if len({importers.roots(path) for path in trials.paths if importers.has_tensors(path)}) < 2:
+        return []
+    used = set(project.closure(sorted(trials.run(Facts(project, [])).raw.loaded)))
+    unrelated = [path for path in trials.paths if path not in used]
+    trials.paths = [path for path in trials.paths if path in used]
+    return unrelated
+
+
+def _judge(state: State, doubt: str = "", left: Sequence[Proposal] = ()) -> tuple[Outcome, str]:
+    """The verdict is on the text that is written, and names a refuted repair as what is missing from it."""
+    refuted = next((x for x in left if x.status is Status.REFUTED and not x.rule.modernises), None)
+    if refuted:
+        return Outcome.FAILED, f"the {refuted.code} repair at line {refuted.position.line} is refuted: {refuted.reason}"
+    outcome, reason = verdict.judge(state.run, state.faults)
+    if outcome is Outcome.CONFIRMED and doubt:
+        return Outcome.INCONCLUSIVE, f"it trains, but {doubt}"
+    if outcome is Outcome.CONFIRMED and _missed_its_repairs(state):
+        return Outcome.INCONCLUSIVE, "it trains, but did not reach the repaired lines"
+    return outcome, reason
+
+
+def _missed_its_repairs(state: State) -> bool:
+    """A fix that the source proves may lie in a part that this run has no cause to reach; it is listed as such."""
+    repairs = [x for x in state.fixes if not x.rule.modernises and x.position.path in state.run.raw.loaded]
+    unproven = [x for x in repairs if x.evidence == "run" or x.kind is not Kind.SAFE]
+    return not all(x.exercised for x in unproven) or (bool(repairs) and not any(x.exercised for x in repairs))
+
+
+def _errors(trials: Trials, project: Project) -> list[SourceError]:
+    readable = (path for path in trials.paths if path not in trials.errors)
+    return [*trials.errors.values(), *(cell for path in readable for cell in project.draft(path).source.skipped)]
+
+
+def _report(trials: Trials, before: State, after: State, outcome: Outcome, reason: str) -> RunReport:
+    raw = after.run.raw
+    return RunReport(
+        outcome,
+        reason,
+        trials.options.command,
+        raw.device,
+        raw.device_name,
+        raw.peak_memory,
+        verdict.summary(before.run),
+        verdict.summary(after.run) if after.fixes else None,
+        trials.repeatable,
+        (*gym_remarks(raw, trials.options.old_gym), *verdict.remarks(after.run)),
+        never_ran(after.run),
+        after.run.is_whole,
+    )

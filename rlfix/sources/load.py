@@ -1,0 +1,33 @@
+"""Reads a script or a notebook."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from rlfix.sources.text.encoding import Undecodable, decode_source
+from rlfix.sources.text.file import (
+    SourceError,
+    SourceFile,
+    check_size,
+    is_notebook,
+    read_bytes,
+)
+from rlfix.sources.text.keywords import mask_async
+
+
+def decode(path: Path, data: bytes) -> SourceFile:
+    check_size(path, len(data))
+    if is_notebook(path):
+        from rlfix.sources.notebook.cells import decode_notebook
+
+        return decode_notebook(path, data)
+    try:
+        text, encoding = decode_source(data)
+    except Undecodable as error:
+        raise SourceError(path, error.cause, error.line) from None
+    masked = mask_async(text)
+    return SourceFile(path, data, masked, encoding, masked != text)
+
+
+def read(path: Path) -> SourceFile:
+    return decode(path, read_bytes(path))

@@ -1,0 +1,1 @@
+"""Reads a notebook as one Python module, and writes its cells back."""

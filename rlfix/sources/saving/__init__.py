@@ -1,0 +1,1 @@
+"""Writes edits, shows them as a patch, and takes them back."""
