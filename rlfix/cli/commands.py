@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from rlfix.cli import options
-from rlfix.cli.streams import Refusal, err, out
+from rlfix.cli.streams import Interruption, Refusal, err, out
 from rlfix.report.safe import inert
 
 INTERRUPTED = 130  # as a shell reports Ctrl-C
@@ -22,8 +22,9 @@ class _Commands(click.Group):
         except click.UsageError as error:
             # It may quote a file's name.
             raise click.UsageError(inert(error.format_message()), error.ctx) from None
-        except KeyboardInterrupt:
-            err.say(["\n" * err.is_terminal + "Interrupted."])
+        except KeyboardInterrupt as interrupt:
+            state = f" {interrupt}" if isinstance(interrupt, Interruption) else ""
+            err.say([*[""] * err.is_terminal, *err.look.prose(f"Interrupted.{state}")])
             sys.exit(INTERRUPTED)
 
 

@@ -13,13 +13,16 @@ from typing import BinaryIO, NoReturn
 from rlfix.cli.pasting import pasted_text
 from rlfix.cli.printing import print_blockers, print_result, print_source
 from rlfix.cli.progress import StatusLine
-from rlfix.cli.streams import Refusal, err, out
+from rlfix.cli.streams import Interruption, Refusal, err, out
 from rlfix.configuration import Configuration, ConfigurationError, load
 from rlfix.repair.engine import Engine, Request
 from rlfix.repair.evidence.tracebacks import UnreadableTraceback
 from rlfix.repair.rules.registry import UnknownRule
 from rlfix.repair.rules.result import Blocker, Result
-from rlfix.report.text import Job
+from rlfix.report.findings import count, some
+from rlfix.report.safe import shown
+from rlfix.report.text import LISTED, Job
+from rlfix.sources.text.draft import Draft
 from rlfix.sources.text.file import real_path
 
 STDIN = Path("-")
@@ -87,8 +90,12 @@ class Invocation:
             print_source(result.drafts[0].data if result.drafts else self._stdin)
             print_result(result, engine.project, "apply", self.form, err)
             sys.exit(replace(result, written=True).exit_status)
-        engine.write(result)
-        self._finish("apply", engine, result)
+        drafts = result.drafts
+        try:
+            engine.write(result)
+            self._finish("apply", engine, result)
+        except KeyboardInterrupt:
+            raise Interruption(_what_was_written(drafts)) from None
 
     def verify(self) -> NoReturn:
         if STDIN in self.paths:
@@ -173,6 +180,15 @@ class Invocation:
     def _finish(self, job: Job, engine: Engine, result: Result) -> NoReturn:
         print_result(result, engine.project, job, self.form, out)
         sys.exit(result.exit_status)
+
+
+def _what_was_written(drafts: Sequence[Draft]) -> str:
+    from rlfix.sources.saving.write import on_disk
+
+    names = sorted(map(shown, on_disk(drafts)))
+    if not names:
+        return "No file was changed."
+    return f"Wrote {len(names)} of {count(len(drafts), 'file')}: {some(names, LISTED)}. `rlfix undo` takes that back."
 
 
 def _cores() -> int:

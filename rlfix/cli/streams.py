@@ -82,4 +82,8 @@ class Refusal(click.ClickException):
         err.say([err.look.line(("error:", "bad"), f" {self.message}")])
 
 
+class Interruption(KeyboardInterrupt):
+    """Ctrl-C, with a message that says in what state it has left the files."""
+
+
 out, err = Stream("stdout"), Stream("stderr")

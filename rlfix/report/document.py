@@ -47,7 +47,7 @@ def _finding(finding: Proposal) -> Document:
         **_position(finding.position),
         "message": finding.message,
         "choices": list(finding.choices),
-        "readings": [{"meaning": x.meaning, "removed": [*x.removed], "added": [*x.added]} for x in finding.readings],
+        "readings": list(map(_reading, finding.readings)),
         "chosen": finding.meaning or None,
         "kind": finding.kind.value,
         "evidence": finding.evidence,
@@ -56,6 +56,14 @@ def _finding(finding: Proposal) -> Document:
         "reason": finding.reason or None,
         "exercised": finding.exercised,
     }
+
+
+def _reading(reading: Proposal) -> Document:
+    moves = [
+        {"lines": [*x.lines], "from": _position(x.origin), "before": _position(x.before), "copy": x.is_copy}
+        for x in reading.moves
+    ]
+    return {"meaning": reading.meaning, "removed": [*reading.removed], "added": [*reading.added], "moves": moves}
 
 
 def _edit(patch: FilePatch) -> Document:

@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from rlfix.repair.rules.result import Blocker, Proposal, Status
+from rlfix.repair.rules.result import Blocker, Moved, Proposal, Status
 from rlfix.repair.rules.rule import Kind
 from rlfix.report.look import Look, Span
 from rlfix.report.safe import place, shown
-from rlfix.sources.text.file import SourceError
+from rlfix.sources.text.file import Position, SourceError
 
 _EVIDENCE = {"source": "the source", "run": "a run", "traceback": "the pasted traceback"}
 
 
 def count(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def some(names: Sequence[str], limit: int) -> str:
+    """The first few, and how many more there are."""
+    return ", ".join(names[:limit]) + (f" and {len(names) - limit} more" if len(names) > limit else "")
 
 
 def error_line(error: SourceError, look: Look) -> str:
@@ -86,6 +91,23 @@ def in_full(finding: Proposal, look: Look) -> Iterator[str]:
 
 
 def _patch(fix: Proposal, look: Look, margin: str) -> Iterator[str]:
-    lines = (line for line in (*fix.removed, *fix.added) if line.strip())
-    indent = min((len(line) - len(line.lstrip()) for line in lines), default=0)
-    yield from look.change([x[indent:] for x in fix.removed], [x[indent:] for x in fix.added], margin, " ")
+    removed, added = fix.besides_moves if fix.moves else (fix.removed, fix.added)
+    indent = _shared_indent([*removed, *added])
+    yield from look.change([x[indent:] for x in removed], [x[indent:] for x in added], margin, " ")
+    for move in fix.moves:
+        yield from _move(move, look, margin)
+
+
+def _move(move: Moved, look: Look, margin: str) -> Iterator[str]:
+    verb, indent = "Copy" if move.is_copy else "Move", _shared_indent(move.lines)
+    where = f"{verb} from {_line(move.origin)} to just before {_line(move.before)}, `{move.before_code}`:"
+    yield from look.prose(where, lead=margin)
+    yield from (look.line(margin, (f"> {line[indent:]}", "+")) for line in move.lines)
+
+
+def _line(position: Position) -> str:
+    return f"line {position.line}" + ("" if position.cell is None else f" of cell {position.cell}")
+
+
+def _shared_indent(lines: Sequence[str]) -> int:
+    return min((len(line) - len(line.lstrip()) for line in lines if line.strip()), default=0)

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Literal
 
 from rlfix.repair.rules.result import Outcome, Proposal, Result, RunReport, RunSummary, Status
 from rlfix.repair.rules.rule import Kind
-from rlfix.report.findings import count, in_brief, in_full
+from rlfix.report.findings import count, in_brief, in_full, some
 from rlfix.report.look import Look, Span
-from rlfix.report.safe import place
+from rlfix.report.safe import place, shown
 
 if TYPE_CHECKING:
     from rlfix.sources.saving.patch import FilePatch
@@ -19,7 +19,8 @@ if TYPE_CHECKING:
 Job = Literal["check", "verify", "apply", "dry-run"]
 OUTPUT_LINES = 12
 LISTED = 5  # places that are named where many are summed up
-NAMED, CODE_WIDTH = 3, 50  # of the parts that never ran
+NAMED = 3  # of the changed files, or of the parts that never ran
+CODE_WIDTH = 50
 _STATES = ("fixed", "needs a run", "advice", "skipped", "notes")
 _UNCOVERED = {
     "budget": "the analysis ran out of budget, and did not check what runs after",
@@ -67,8 +68,7 @@ def verdict(run: RunReport) -> str:
 def _coverage(result: Result, look: Look) -> Iterator[str]:
     for why, words in _UNCOVERED.items():
         if places := [place(gap.position) for gap in result.coverage if gap.why == why]:
-            more = f" and {len(places) - LISTED} more" if len(places) > LISTED else ""
-            yield from look.prose(("Note: ", "doubt"), f"{words}: {', '.join(places[:LISTED])}{more}.", hang=2)
+            yield from look.prose(("Note: ", "doubt"), f"{words}: {some(places, LISTED)}.", hang=2)
 
 
 def _state(finding: Proposal) -> str:
@@ -108,8 +108,7 @@ def _run(run: RunReport, fixed: Sequence[Proposal], look: Look) -> Iterator[str]
             yield from look.prose(_summary(summary, device), lead=(label.ljust(len(_MARGIN)), "strong"))
     remarks = []
     if unreached := [place(fix.position) for fix in fixed if not fix.exercised]:
-        more = f" and {len(unreached) - LISTED} more" if len(unreached) > LISTED else ""
-        remarks.append(f"not exercised: {', '.join(unreached[:LISTED])}{more}")
+        remarks.append(f"not exercised: {some(unreached, LISTED)}")
     if run.repeatable is False:
         remarks.append("The program does not repeat itself even unpatched, so the two runs' numbers were not compared.")
     for remark in (*remarks, *run.remarks):
@@ -152,8 +151,7 @@ def _closing(result: Result, job: Job, patches: Sequence[FilePatch]) -> Iterator
 
 def _never_ran(run: RunReport) -> str:
     parts = [f"`{shorten(x.code, CODE_WIDTH, placeholder=' ...')}` ({place(x.position)})" for x in run.never_ran]
-    more = f" and {len(parts) - NAMED} more" if len(parts) > NAMED else ""
-    return f"Never ran: {', '.join(parts[:NAMED])}{more}; --to-end runs it all."
+    return f"Never ran: {some(parts, NAMED)}; --to-end runs it all."
 
 
 def _what_is_fixed(result: Result, is_dry: bool, patches: Sequence[FilePatch]) -> str:
@@ -165,6 +163,8 @@ def _what_is_fixed(result: Result, is_dry: bool, patches: Sequence[FilePatch]) -
     if tidied:
         done.append(f"{'modernise' if is_dry else 'modernised'} {count(len(tidied), 'line')}")
     sentence = f"{'would ' if is_dry else ''}{' and '.join(done)} in {count(len(result.drafts), 'file')}"
+    if result.drafts:
+        sentence += f": {some(sorted(shown(draft.path) for draft in result.drafts), NAMED)}"
     if patches:
         hunks = count(sum(len(patch.hunks) for patch in patches), "hunk")
         sentence += f" ({hunks}, +{sum(x.added for x in patches)} -{sum(x.removed for x in patches)})"

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import traceback
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
@@ -12,12 +11,12 @@ from rlfix.analysis.code.module import AnySite
 from rlfix.analysis.code.project import Project
 from rlfix.analysis.facts import Facts
 from rlfix.analysis.queries.claims import doubt_in_words, undermining
+from rlfix.repair.loop.previews import changed_lines, moved
 from rlfix.repair.rules.result import Proposal, Status
-from rlfix.repair.rules.rule import Finding, Import, Kind, Reading, Rule
+from rlfix.repair.rules.rule import Finding, Import, Kind, Move, Reading, Rule
 from rlfix.repair.rules.settings import Settings
 from rlfix.repair.rules.syntax import CannotEdit
-from rlfix.sources.text.draft import Edit, splice
-from rlfix.sources.text.file import LINE_END, SourceError
+from rlfix.sources.text.file import SourceError
 
 
 def propose(
@@ -177,21 +176,8 @@ def _render(proposal: Proposal, finding: Finding, project: Project, editable: Co
         return "its fix would lose a comment"
     proposal.edits = tuple(edits)
     proposal.imports = tuple((x.site.module.path, x.package, x.name) for x in changes if isinstance(x, Import))
-    for path in dict.fromkeys(edit.path for edit in edits):
-        removed, added = _changed_lines(project.draft(path).text, [edit for edit in edits if edit.path == path])
-        proposal.removed += tuple(map(project.draft(path).source.unmasked, removed))
-        proposal.added += added
+    proposal.removed, proposal.added = changed_lines(project, edits)
+    if moves := tuple(moved(change) for change in changes if isinstance(change, Move)):
+        proposal.moves = moves
+        proposal.besides_moves = changed_lines(project, render([x for x in changes if not isinstance(x, Move)]))
     return ""
-
-
-def _changed_lines(text: str, edits: list[Edit]) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    start = text.rfind("\n", 0, min(edit.start for edit in edits)) + 1
-    end = text.find("\n", max(edit.end for edit in edits)) + 1 or len(text)
-    shifted = (Edit(edit.path, edit.start - start, edit.end - start, edit.text) for edit in edits)
-    old, new = LINE_END.split(text[start:end]), LINE_END.split(splice(text[start:end], shifted))
-    if len(old) == len(new) <= 2:
-        return tuple(filter(None, old)), tuple(filter(None, new))
-    changes = [change for change in difflib.SequenceMatcher(None, old, new).get_opcodes() if change[0] != "equal"]
-    removed = (line for _, first, last, _, _ in changes for line in old[first:last])
-    added = (line for _, _, _, first, last in changes for line in new[first:last])
-    return tuple(filter(None, removed)), tuple(filter(None, added))

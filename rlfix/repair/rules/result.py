@@ -30,6 +30,17 @@ class Outcome(str, Enum):
     INCONCLUSIVE = "inconclusive"
 
 
+@dataclass(frozen=True)
+class Moved:
+    """Statements that a fix puts in front of another."""
+
+    lines: tuple[str, ...]
+    origin: Position
+    before: Position
+    before_code: str  # the first line of the statement at `before`
+    is_copy: bool  # they also stay where they were
+
+
 @dataclass(eq=False)
 class Proposal:
     """A finding, with its fix as edits of the text that it was found in. It holds no tree, so it can be pickled."""
@@ -47,6 +58,8 @@ class Proposal:
     imports: tuple[tuple[Path, str, str], ...] = ()  # file, package, name
     removed: tuple[str, ...] = ()  # the lines that the edits change, before and after
     added: tuple[str, ...] = ()
+    moves: tuple[Moved, ...] = ()
+    besides_moves: tuple[tuple[str, ...], tuple[str, ...]] = ((), ())  # `removed` and `added`, without the `moves`
     status: Status = Status.OPEN
     reason: str = ""  # why it is refuted or skipped
     exercised: bool | None = None  # whether a run reached the edit; None without a run

@@ -42,6 +42,12 @@ def write_all(drafts: Sequence[Draft], root: Path, together: Iterable[frozenset[
     return sorted(named, key=lambda error: error.path)
 
 
+def on_disk(drafts: Iterable[Draft]) -> list[Path]:
+    """The files that now hold their edited text, however the write ended."""
+    changes = ((x.path, Replacement(real_path(x.path), x.source.data, x.data)) for x in drafts if x.changed)
+    return [path for path, change in changes if _is_written(change)]
+
+
 def _groups(paths: list[Path], together: Iterable[frozenset[Path]]) -> list[list[Path]]:
     group_of = {path: frozenset([path]) for path in paths}
     for tied in together:
