@@ -64,6 +64,7 @@ from ._list_readings import arrangements, axis_readings, joined, taken_for_tenso
 _ARITHMETIC = (ast.Add, ast.Sub, ast.Mult, ast.Div, ast.Pow)
 _TESTS_OF_TYPE = ("type", "isinstance", "hasattr", "is_tensor")
 _TAKES_A_TENSOR = (OPERATIONS.keys() | {"max", "min"}) - JOINS
+_PAIRWISE = {name for name, row in OPERATIONS.items() if row.shape is shapes.elementwise} - {"where", "lerp"}
 _FOR_EACH_PART = ("detach", "to", "cuda", "cpu")
 _TENSOR_METHODS = _TAKES_A_TENSOR | {"float", *_FOR_EACH_PART}
 
@@ -146,6 +147,8 @@ def _in_call(facts: Facts, call: Site[ast.Call]) -> Iterator[_Use]:
         for site in lists:
             partner = None if classifies else given[site is given[0]]
             yield _Use(site, call, "a loss takes tensors", partner, as_rows=classifies)
+    elif name in _PAIRWISE and len(given) == 2 and len(lists) == 1 and facts.tensors(given[lists[0] is given[0]]):
+        yield _Use(lists[0], call, f"torch.{name} takes a tensor", given[lists[0] is given[0]])
     elif name in _TAKES_A_TENSOR and given[0] in lists:
         yield _Use(given[0], call, f"torch.{name} takes a tensor", operation=name)
 
@@ -202,7 +205,9 @@ def _stacked(facts: Facts, use: _Use, message: str, item: Shape, are_tensors: bo
         return advice(site, message, *arrangements(facts, site, item), symptom=use.symptom)
     torch, imports = syntax.torch_name(site)
     fix = [Rewrite(site, joining(torch, item, rank, lists[0].kind == "deque")), *imports]
-    finding = Finding(site, message, safe_if(are_tensors and (rank is not None or is_free)), fix, use.symptom)
+    may_be_ragged = use.partner is None and bool(item) and None in (item or ())
+    is_proven = are_tensors and (rank is not None or is_free) and not may_be_ragged
+    finding = Finding(site, message, safe_if(is_proven), fix, use.symptom)
     is_unsettled = facts.is_exact and finding.kind is not Kind.SAFE
     return as_advice(finding, "Stack it.", because="Its items differ in shape.") if is_unsettled else finding
 

@@ -53,8 +53,12 @@ def _sum_of_masks(facts: Facts, operand: AnySite) -> Site[ast.BinOp] | None:
 
 
 def _counting(facts: Facts, total: Site[ast.BinOp]) -> list[Change]:
-    """As bytes, the sum counts again, and is still a mask where it is an index."""
-    return _inner_casts(facts, total) or [Rewrite(_sides(total)[0], syntax.calling("byte"))]
+    """As bytes, the sum counts again, and is still a mask where it is an index. But bytes cannot go below zero."""
+    is_signed = any(
+        isinstance(getattr(use.parent.node, "op", None), ast.Sub | ast.USub) for use in uses_of(facts, total)
+    )
+    cast = "long" if is_signed and not reaches_an_index(facts, total) else "byte"
+    return _inner_casts(facts, total) or [Rewrite(_sides(total)[0], syntax.calling(cast))]
 
 
 def _inner_casts(facts: Facts, site: Site[ast.BinOp]) -> list[Change]:

@@ -1,9 +1,11 @@
-"""Follows an axis of a loss back to the operation that made it, which shows whether it runs over samples."""
+"""What the axes of a loss run over, where that is not its samples."""
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Iterator
 
+from rlfix.kit.code import is_a, keyword
 from rlfix.kit.facts import JOINS, LOSSES, Node, gradient_inputs, is_wide, upstream, value_inputs
 from rlfix.kit.faults import is_elementwise
 
@@ -50,3 +52,33 @@ def _reduces_a_batch(item: Node) -> bool:
     numbers = upstream([item], lambda node: (x for x in gradient_inputs(node) if not is_wide(x.shape)))
     reduced = (x for node in numbers if node.op in LOSSES or node.op == "mean" for x in gradient_inputs(node))
     return any(x.shape and is_wide(x.shape[:1]) for x in reduced)
+
+
+def averaged_batches(loss: Node) -> Iterator[Node]:
+    """The means that have already taken the first axis away, which is the batch's unless a list was stacked there."""
+    for mean in (node for node in _wide_parts(loss) if node.op == "mean" and node.inputs):
+        call = mean.site if is_a(mean.site, ast.Call) else None
+        axis = call and (
+            keyword(call, "dim") or keyword(call, "axis") or next(map(call.at, call.node.args[::-1]), None)
+        )
+        if axis and axis.text == "0" and not any(node.op in JOINS for node in _wide_parts(mean.inputs[0])):
+            yield mean
+
+
+def stretched_sums(loss: Node) -> Iterator[Node]:
+    """The terms that are summed over their own features, and then added to each element of a wider one."""
+    for node in (part for part in _wide_parts(loss) if part.op in ("add", "sub")):
+        narrow = (x for x in gradient_inputs(node) if x.shape and _size(x, -1) == 1 and _size(node, -1) != 1)
+        yield from (part for term in narrow for part in _wide_parts(term) if part.op == "sum")
+
+
+def padding_masks(loss: Node) -> Iterator[Node]:
+    """The masks with the loss's own shape, made by comparing integers, as lengths and tokens are."""
+    for node in upstream([loss], lambda x: x.inputs) if (loss.rank or 0) > 1 else ():
+        compares_integers = bool(node.inputs) and all(source.dtype == "int64" for source in node.inputs)
+        if node.dtype == "bool" and node.shape == loss.shape and compares_integers:
+            yield node
+
+
+def _wide_parts(node: Node) -> list[Node]:
+    return list(upstream([node], lambda x: gradient_inputs(x) if is_elementwise(x) and x.shape != () else ()))

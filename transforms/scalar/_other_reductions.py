@@ -190,6 +190,15 @@ def _axes_without_samples(facts: Facts, loss: Node, held: AnySite) -> Iterator[S
                 f"Each item of {quoted(node.site)} is a whole loss, so their sum and their mean weigh them differently."
             )
             yield Sign(node.site, why, (total(node.site), mean(node.site)))
+    for node in (x for x in _axes.averaged_batches(loss) if x.site):
+        why = f"{quoted(node.path[-1])} has already averaged the samples, so the axis that is left is another."
+        yield Sign(node.path[-1], why, (mean(held), total(held), "Or check the shapes of what it averages."))
+    for node in (x for x in _axes.stretched_sums(loss) if x.site):
+        why = f"The term at {line_of(node.path[-1], held)} is summed over its features, and the other is not."
+        yield Sign(held, why, ("Sum the other term over its features too, before they are added.", mean(held)))
+    for node in (x for x in _axes.padding_masks(loss) if x.site):
+        why = f"{quoted(node.path[-1])} marks some of its elements as padding, and a mean would count them."
+        yield Sign(held, why, ("Average what the mask keeps, as in loss[mask].mean().", mean(held)))
 
 
 def _has_another_term(loss: Node) -> bool:

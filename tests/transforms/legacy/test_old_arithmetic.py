@@ -84,6 +84,11 @@ def test_masks_are_counted_again(mend, body, meant):
     assert result_of(mend(body).text) == meant
 
 
+def test_a_count_that_is_subtracted_from_can_go_below_zero(mend):
+    body = "both = large + small\nresult = (both - 2) * (both != 2)"
+    assert result_of(mend(body).text) == [-1, 0, -1]
+
+
 @pytest.mark.parametrize(
     ("body", "kind"),
     [
