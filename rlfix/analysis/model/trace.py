@@ -82,7 +82,7 @@ Why = Literal["call", "name", "caller", "budget", "depth", "gradients", "branch"
 
 @dataclass(eq=False, kw_only=True)
 class Gap(Event):
-    """Something that the trace does not show. `analysis/gaps.py` says which conclusions it undermines.
+    """Something that the trace does not show. `queries/claims.py` says which conclusions it undermines.
 
     call: a call that is not followed. name: something looked up by a computed name. caller: a function is followed
     without its callers. budget, depth: the analysis, or a run's record, stops here. gradients: they are taken, set or

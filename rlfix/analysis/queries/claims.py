@@ -7,7 +7,7 @@ A rule that concludes from what it did not see names the subject of that conclus
     advice(site, message, *choices, assumes=[Uncleared(stale, until=backward)])
     Finding(site, message, kind, fix, assumes=[Unmoved(weights, until=refusal)])
 
-A subject is a node, several nodes, or an expression, which stands for every value that it gave. `repair/proposals.py`
+A subject is a node, several nodes, or an expression, which stands for every value that it gave. The repair loop
 asks `undermining` and lowers the finding. `Unused` bears only on the fix, so the finding becomes advice that shows the
 fix as a reading. The others bear on the fault itself, so it becomes a note, or advice where its error was raised.
 """

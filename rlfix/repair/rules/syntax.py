@@ -1,4 +1,4 @@
-"""Building blocks for the rules' libcst transforms. libcst is imported on first use, which `check` never makes."""
+"""Building blocks for the rules' libcst transforms. libcst is slow to import, so that waits for its first use."""
 
 from __future__ import annotations
 
