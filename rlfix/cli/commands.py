@@ -41,7 +41,8 @@ def main() -> None:
 
     Settings are read from [tool.rlfix] in pyproject.toml; flags win.
 
-    Exit status: 0, nothing is left to do; 1, something is; 2, wrong usage or a file that could not be done.
+    The exit status is 0 if nothing is left to do, 1 if findings are left or a run did not confirm the program,
+    and 2 for wrong usage or a file that could not be processed.
     """
     try:
         Path.cwd()
@@ -69,15 +70,15 @@ def check(paths: tuple[Path, ...], **given: Any) -> None:
 @main.command(short_help="Repair files, and confirm the repair by a run.")
 @click.argument("paths", nargs=-1, required=True, type=options.PATH)
 @click.option("--dry-run", is_flag=True, help="Write no file; show the diff, or pipe a patch for `git apply`.")
-@click.option("--interactive", "-i", is_flag=True, help="Ask about each fix, and pick among readings.")
-@click.option("--unsafe", is_flag=True, help="Also write fixes that need evidence and have none.")
-@click.option("--no-run", is_flag=True, help="Go by the source alone.")
+@click.option("--interactive", "-i", is_flag=True, help="Ask about each fix, and pick a numbered choice of advice.")
+@click.option("--unsafe", is_flag=True, help="Also write the fixes that only a run or a traceback could prove.")
+@click.option("--no-run", is_flag=True, help="Do not run the program; fix only what the source proves.")
 @click.option("--confirm", is_flag=True, help="Run the command that is set as `run` in [tool.rlfix].")
 @options.running
 @options.reading
 @options.common
 def apply(paths: tuple[Path, ...], **given: Any) -> None:
-    """Repair files. One named script or notebook, or --run, is run before and after to confirm.
+    """Repair files. If you name one script or notebook, or give --run, it is run before and after to confirm.
 
     \b
       rlfix apply train.py --interactive
@@ -90,12 +91,12 @@ def apply(paths: tuple[Path, ...], **given: Any) -> None:
     Invocation(paths, **given).apply()
 
 
-@main.command(short_help="Run a program, and report whether it trains soundly.")
+@main.command(short_help="Run a program, and report whether it trains.")
 @click.argument("script", required=False, type=options.PATH)
 @options.running
 @options.common
 def verify(script: Path | None, **given: Any) -> None:
-    """Run a program for a few steps, and report whether it trains soundly. Edits nothing.
+    """Run a program for a few steps, and report whether it trains. Edits nothing.
 
     \b
       rlfix verify train.py --device simulated

@@ -19,7 +19,7 @@ KEYS = {
     "q": "quit: keep the fixes accepted so far, and make no more",
     "?": "print this help",
 }
-READING_KEYS = {"n": "make none of them", **{key: KEYS[key] for key in "eq?"}}
+READING_KEYS = {"n": "make none of these fixes", **{key: KEYS[key] for key in "eq?"}}
 
 
 class Reviewer:
@@ -44,7 +44,7 @@ class Reviewer:
         readings = {reading.meaning: reading for reading in advice.readings}
         if self._by_advice.get(advice.key) not in ("", *readings) and not self._has_quit:
             numbered = {str(number): meaning for number, meaning in enumerate(readings, 1)}
-            answer = self._ask(advice, "Which is meant", {**numbered, **READING_KEYS})
+            answer = self._ask(advice, "Which did you mean", {**numbered, **READING_KEYS})
             self._by_advice[advice.key], self._has_quit = numbered.get(answer, ""), answer == "q"
         return readings.get(self._by_advice.get(advice.key, ""))
 

@@ -19,9 +19,9 @@ from rlfix.repair.engine import Engine, Request
 from rlfix.repair.evidence.tracebacks import UnreadableTraceback
 from rlfix.repair.rules.registry import UnknownRule
 from rlfix.repair.rules.result import Blocker, Result
-from rlfix.report.findings import count, some
+from rlfix.report.findings import LISTED, count, some
 from rlfix.report.safe import shown
-from rlfix.report.text import LISTED, Job
+from rlfix.report.text import Job
 from rlfix.sources.text.draft import Draft
 from rlfix.sources.text.file import real_path
 

@@ -44,24 +44,40 @@ def _rules(name: str, meaning: str) -> Callable[[F], F]:
 # A file that cannot be read is named later, so that the others are still done.
 PATH = click.Path(path_type=Path, allow_dash=True, readable=False)
 common = _together(
-    _rules("--select", "Only these: codes, names, families, faults or modernise."),
-    _rules("--ignore", "Not these."),
+    _rules("--select", "Use only these rules: codes, names, families, `faults` or `modernise`."),
+    _rules("--ignore", "Leave out these rules."),
     click.option("--exclude", multiple=True, metavar="PATTERN", help="Skip files, by a pattern as in .gitignore."),
-    click.option("--format", "form", type=click.Choice(["text", "json", "sarif", "github"]), default="text"),
+    click.option(
+        "--format",
+        "form",
+        type=click.Choice(["text", "json", "sarif", "github"]),
+        default="text",
+        help="The format of the report; by default text.",
+    ),
     click.option(
         "--jobs", type=click.IntRange(min=1), metavar="N", help="Processes for the analysis; by default, all cores."
     ),
-    click.option("--torch-version", callback=_version, metavar="X.Y", help="Hold back fixes that need a newer torch."),
+    click.option("--torch-version", callback=_version, metavar="X.Y", help="Skip fixes that need a newer torch."),
 )
 reading = _together(
     click.option(
-        "--traceback", type=click.File("rb"), metavar="FILE", help="Take a pasted error as evidence; - for stdin."
+        "--traceback",
+        type=click.File("rb"),
+        metavar="FILE",
+        help="Use a saved error message in place of a run; - for stdin.",
     ),
-    click.option("--stdin-filename", type=PATH, metavar="PATH", help="The name of the source that - reads."),
+    click.option(
+        "--stdin-filename", type=PATH, metavar="PATH", help="The file name of the source that is read from stdin."
+    ),
 )
 running = _together(
     click.option("--run", metavar="CMD", help="The command that trains, such as 'python train.py --fast'."),
-    click.option("--steps", type=click.IntRange(min=1), metavar="N", help="Steps of each optimizer; by default 3."),
+    click.option(
+        "--steps",
+        type=click.IntRange(min=1),
+        metavar="N",
+        help="The least number of steps that each optimizer takes; by default 3.",
+    ),
     click.option(
         "--to-end",
         is_flag=True,
@@ -72,7 +88,7 @@ running = _together(
         "--timeout",
         type=click.FloatRange(min=0, min_open=True),
         metavar="SECONDS",
-        help="For each run; by default 120.",
+        help="The time limit for each run; by default 120.",
     ),
     click.option("--device", type=click.Choice(DEVICES), help="By default auto: real CUDA, or else a simulated GPU."),
     click.option(
@@ -81,5 +97,7 @@ running = _together(
         metavar="PATH",
         help="The interpreter that has torch; by default, the active environment's.",
     ),
-    click.option("--old-gym/--no-old-gym", default=None, help="Offer the old gym interface on top of gymnasium."),
+    click.option(
+        "--old-gym/--no-old-gym", default=None, help="Let `import gym` give the old gym interface, built on gymnasium."
+    ),
 )

@@ -32,6 +32,6 @@ def announced_run(
     options = configuration.run_options(command, folder, **flags)
     skip = " (--no-run to skip)" if can_skip else ""
     how_far = "to its end" if options.to_end else f"for {count(options.steps, 'step')}"
-    notice = f"Running {words} {how_far}, with its writes diverted{skip}"
+    notice = f"Running {words} {how_far}; files that it writes go to a temporary folder{skip}"
     err.say([*err.look.prose(notice), ""])
     return options

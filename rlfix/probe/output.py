@@ -1,9 +1,25 @@
 """Keeps the end of what a program prints."""
 
 import os
+import re
 import threading
 
+from rlfix.probe.inside.protocol import PACKAGE_FOLDER
+
 TAIL_BYTES = 32_000
+# torch blames a warning on its caller, which in a run is the probe. The place would only send the user astray.
+_PROBE_WARNING = re.compile(
+    rf"{re.escape(PACKAGE_FOLDER)}[/\\].*:\d+: \w*Warning: .*\n(?:(?:(?:[^ \n].*)?\n){{0,8}}  \S.*\n)?"
+)
+_TRACEBACK = re.compile(
+    r"^[\w.]*RemoteTraceback: |(?: +\+ Exception Group )?Traceback \(most recent call last\):", re.M
+)
+
+
+def without_tracebacks(output: str) -> str:
+    """What a program that crashed had printed before. Its other processes may have crashed in their own ways."""
+    start = _TRACEBACK.search(output)
+    return output[: start.start()] if start else output
 
 
 class OutputTail:
@@ -17,7 +33,7 @@ class OutputTail:
     def text(self) -> str:
         """For when the writers have ended. The wait is bounded, in case one was out of reach."""
         self._reader.join(1)
-        return self._tail.decode(errors="replace")
+        return _PROBE_WARNING.sub("", self._tail.decode(errors="replace"))
 
     def _drain(self, descriptor: int) -> None:
         with open(descriptor, "rb", buffering=0):

@@ -146,7 +146,7 @@ class WarmInterpreter:
     def _death(self) -> ProbeError:
         self.close()
         last_words = self._output.text().strip().splitlines()[-1:] or [f"exit status {self._process.returncode}"]
-        return ProbeError(f"{self.python} cannot run the probe, which needs Python 3.8 or later: {last_words[0]}")
+        return ProbeError(f"{self.python} cannot be used for a run, which needs Python 3.8 or later: {last_words[0]}")
 
 
 def _startup_variables(environment: Mapping[str, str]) -> dict[str, str]:

@@ -86,6 +86,7 @@ def _run(run: RunReport) -> Document:
         "never_ran": [{**_position(x.position), "code": x.code} for x in run.never_ran],
         "before": _summary(run.before),
         "after": run.after and _summary(run.after),
+        "rejected": run.rejected and _summary(run.rejected),
     }
 
 

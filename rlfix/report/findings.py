@@ -10,6 +10,7 @@ from rlfix.report.look import Look, Span
 from rlfix.report.safe import place, shown
 from rlfix.sources.text.file import Position, SourceError
 
+LISTED = 5  # places that are named where many are summed up
 _EVIDENCE = {"source": "the source", "run": "a run", "traceback": "the pasted traceback"}
 
 
@@ -32,7 +33,7 @@ def blocker_lines(blocker: Blocker, look: Look) -> Iterator[str]:
 
 def evidence(finding: Proposal) -> str:
     if finding.kind is Kind.NEEDS_EVIDENCE:
-        return "Evidence: none that settles it (--unsafe)."
+        return "Evidence: not enough; it is offered only because of --unsafe."
     missed = "; the run did not reach it" if finding.exercised is False else ""
     return f"Evidence: {_EVIDENCE[finding.evidence]}{missed}."
 
@@ -56,7 +57,7 @@ def _not_written(reason: str) -> str:
 
 def heading(finding: Proposal) -> list[Span]:
     marks = {Kind.NEEDS_EVIDENCE: "needs a run", Kind.ADVICE: "advice", Kind.NOTE: "note"}
-    mark = finding.status.value if finding.status in (Status.REFUTED, Status.SKIPPED) else marks.get(finding.kind)
+    mark = {Status.REFUTED: "rejected by a run", Status.SKIPPED: "skipped"}.get(finding.status, marks.get(finding.kind))
     if finding.status is Status.FIXED and finding.kind is Kind.NEEDS_EVIDENCE:
         mark = "unsafe"
     if finding.status is Status.FIXED and finding.meaning:
@@ -74,7 +75,7 @@ def in_full(finding: Proposal, look: Look) -> Iterator[str]:
     yield from look.prose(*heading(finding), hang=2)
     yield from look.prose(finding.message, lead="  ")
     if finding.kind is Kind.ADVICE and finding.symptom.line != finding.position.line:
-        yield from look.prose(f"It shows at {place(finding.symptom)}.", lead="  ")
+        yield from look.prose(f"The effect is seen at {place(finding.symptom)}.", lead="  ")
     if finding.meaning:
         yield from look.prose(f"You chose: {finding.meaning}", lead="  ")
     yield from _patch(finding, look, "  ")

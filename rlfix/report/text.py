@@ -7,9 +7,10 @@ from collections.abc import Iterator, Sequence
 from textwrap import shorten
 from typing import TYPE_CHECKING, Literal
 
-from rlfix.repair.rules.result import Outcome, Proposal, Result, RunReport, RunSummary, Status
+from rlfix.repair.rules.result import Outcome, Proposal, Result, RunReport, Status
 from rlfix.repair.rules.rule import Kind
-from rlfix.report.findings import count, in_brief, in_full, some
+from rlfix.report import runs
+from rlfix.report.findings import LISTED, count, in_brief, in_full, some
 from rlfix.report.look import Look, Span
 from rlfix.report.safe import place, shown
 
@@ -17,8 +18,6 @@ if TYPE_CHECKING:
     from rlfix.sources.saving.patch import FilePatch
 
 Job = Literal["check", "verify", "apply", "dry-run"]
-OUTPUT_LINES = 12
-LISTED = 5  # places that are named where many are summed up
 NAMED = 3  # of the changed files, or of the parts that never ran
 CODE_WIDTH = 50
 _STATES = ("fixed", "needs a run", "advice", "skipped", "notes")
@@ -27,7 +26,6 @@ _UNCOVERED = {
     "depth": "calls too deep to follow were not checked",
     "name": "what is looked up by a computed name was not followed",
 }
-_MARGIN = " " * 8
 
 
 def lines(
@@ -48,7 +46,7 @@ def lines(
         yield from _by_rule(result.findings, look)
     yield from _coverage(result, look)
     if result.run:
-        yield from _run(result.run, result.fixed, look)
+        yield from runs.lines(result.run, result.fixed, look)
     if result.unexplained:
         yield from look.prose(unexplained(result))
     sentences = _closing(result, job, patches)
@@ -95,40 +93,8 @@ def _by_rule(findings: Sequence[Proposal], look: Look) -> Iterator[str]:
     for reason, number in Counter(finding.reason for finding in findings if finding.reason).most_common():
         yield from look.prose(f"{number} skipped: {reason}", hang=2)
     if "notes" in states:
-        yield from look.prose("Notes are left alone on purpose; `rlfix check` lists them.")
+        yield from look.prose("A note is code that was left as it is on purpose; `rlfix check` lists the notes.")
     yield ""
-
-
-def _run(run: RunReport, fixed: Sequence[Proposal], look: Look) -> Iterator[str]:
-    device = {"simulated": "the simulated GPU", "cpu": "the CPU"}.get(run.device, run.device_name)
-    if run.peak_memory is not None:
-        device += f" (peak {run.peak_memory / 2**20:.0f} MiB)"
-    for label, summary in (("before" if run.after else "run", run.before), ("after", run.after)):
-        if summary:
-            yield from look.prose(_summary(summary, device), lead=(label.ljust(len(_MARGIN)), "strong"))
-    remarks = []
-    if unreached := [place(fix.position) for fix in fixed if not fix.exercised]:
-        remarks.append(f"not exercised: {some(unreached, LISTED)}")
-    if run.repeatable is False:
-        remarks.append("The program does not repeat itself even unpatched, so the two runs' numbers were not compared.")
-    for remark in (*remarks, *run.remarks):
-        yield from look.prose(remark, lead=_MARGIN)
-    last = run.after or run.before
-    if run.outcome is not Outcome.CONFIRMED and (last.traceback or last.output.strip()):
-        text = last.output if last.traceback.strip()[-80:] in last.output else f"{last.output}\n{last.traceback}"
-        yield "The program's last output:"
-        yield from (look.line(("  | ", "faint"), line) for line in text.strip().splitlines()[-OUTPUT_LINES:])
-
-
-def _summary(summary: RunSummary, device: str) -> str:
-    if summary.error:
-        where = f" at {place(summary.position)}" if summary.position else ""
-        return f"{summary.error.partition(':')[0]}{where}, step {summary.steps}, on {device}"
-    steps = f"{count(summary.steps, 'optimizer step')} on {device}"
-    if summary.problems or not summary.parameters:
-        return "; ".join([steps, *summary.problems])
-    reach = f"{summary.reached} of {summary.parameters} parameters"
-    return f"{steps}; gradients finite, and reach {reach}; {summary.moved} moved"
 
 
 def _closing(result: Result, job: Job, patches: Sequence[FilePatch]) -> Iterator[Span]:
@@ -137,7 +103,7 @@ def _closing(result: Result, job: Job, patches: Sequence[FilePatch]) -> Iterator
     if left := _what_is_left(result, job):
         yield left, "strong"
     if result.errors:
-        yield f"{count(len({error.path for error in result.errors}), 'file')} could not be done.", "bad"
+        yield f"{count(len({error.path for error in result.errors}), 'file')} could not be processed.", "bad"
     if result.run:
         styles = {Outcome.CONFIRMED: "good", Outcome.FAILED: "bad", Outcome.INCONCLUSIVE: "doubt"}
         yield verdict(result.run), styles[result.run.outcome]
@@ -151,7 +117,7 @@ def _closing(result: Result, job: Job, patches: Sequence[FilePatch]) -> Iterator
 
 def _never_ran(run: RunReport) -> str:
     parts = [f"`{shorten(x.code, CODE_WIDTH, placeholder=' ...')}` ({place(x.position)})" for x in run.never_ran]
-    return f"Never ran: {some(parts, NAMED)}; --to-end runs it all."
+    return f"Never ran: {some(parts, NAMED)}; use --to-end to run the whole program."
 
 
 def _what_is_fixed(result: Result, is_dry: bool, patches: Sequence[FilePatch]) -> str:

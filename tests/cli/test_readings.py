@@ -49,5 +49,5 @@ def test_a_refuted_reading_is_not_written_and_the_others_are_offered():
     )
     train = write("train.py", program)
     result = rlfix("apply", "train.py", "-i", "--python", sys.executable, stdin="2\nn\n")
-    assert (result.exit_code, train.read_text(), result.stderr.count("Which is meant")) == (1, program, 2)
-    assert "it then raises AssertionError" in result.stdout and "Take it back" not in result.stdout
+    assert (result.exit_code, train.read_text(), result.stderr.count("Which did you mean")) == (1, program, 2)
+    assert "of train.py raises AssertionError" in result.stdout and "Take it back" not in result.stdout

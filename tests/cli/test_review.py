@@ -18,9 +18,7 @@ def test_each_hunk_has_its_own_reason_and_marks_its_words(terminal):
     assert "RLF402" in tidying and "RLF201" not in tidying
 
 
-@pytest.mark.parametrize(
-    ("flags", "evidence"), [("--unsafe", "none that settles it"), ("--traceback -", "the pasted traceback")]
-)
+@pytest.mark.parametrize(("flags", "evidence"), [("--unsafe", "not enough"), ("--traceback -", "the pasted traceback")])
 def test_the_evidence_is_named(terminal, flags, evidence):
     write("train.py", UNPROVEN)
     shown = rlfix("apply", ".", "--dry-run", *flags.split(), stdin=UNPROVEN_TRACEBACK).stdout

@@ -3,13 +3,14 @@
 import json
 import os
 import re
+from dataclasses import replace
 
 import pytest
 from support.command_line import rlfix, write
 from support.programs import FAULTY
 
 from rlfix.analysis.code.project import Project
-from rlfix.repair.rules.result import Blocker, Outcome, Result, RunReport, RunSummary
+from rlfix.repair.rules.result import Blocker, Call, Outcome, Raised, Result, RunReport, RunSummary
 from rlfix.report import github, sarif, text
 from rlfix.report.document import document
 from rlfix.report.findings import blocker_lines
@@ -83,8 +84,10 @@ def test_a_script_is_announced_as_one_shell_word():
 
 
 def test_a_programs_output(project):
-    summary = RunSummary(0, HOSTILE, traceback=HOSTILE, output=HOSTILE)
+    summary = RunSummary(0, HOSTILE, traceback=HOSTILE)
+    raised = Raised(HOSTILE, (Call(Position(project / "x.py", 1, 1), HOSTILE),), (HOSTILE,))
     run = RunReport(Outcome.FAILED, HOSTILE, (HOSTILE,), "cuda", HOSTILE, None, summary, None, remarks=(HOSTILE,))
+    run = replace(run, rejected=summary, raised=raised, output=HOSTILE)
     result = Result(run=run, unexplained=HOSTILE, blockers=[Blocker(Position(project / "x.py", 1, 1), HOSTILE)])
     regions = Regions(result, Project(project))
     for look in (Look(), Look(colour=True, width=20)):

@@ -10,7 +10,7 @@ from rlfix.repair.evidence.verdict import rules_for
 from rlfix.repair.rules.result import Proposal
 from rlfix.repair.rules.rule import Kind
 
-_LATE = " This showed only after the run skipped ahead; --to-end settles it."
+_LATE = " This was seen only after the run cut its loops short; --to-end shows whether it is real."
 
 
 def sift(

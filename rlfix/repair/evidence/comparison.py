@@ -27,12 +27,12 @@ def difference(right: Observation, run: Observation, counts_errors: bool = True)
     for was, now in zip(_updates(old, in_step), _updates(new, in_step), strict=False):
         if isinstance(was, Backward) and isinstance(now, Backward):
             if not is_close(was.value, now.value):
-                values = f"{now.value:.6g} and not {was.value:.6g}"
-                return f"the loss at {line_of(now.site)} is then {values}, at step {steps + 1}"
+                values = f"{now.value:.6g} instead of {was.value:.6g}"
+                return f"the loss at {line_of(now.site)} is {values}, at step {steps + 1}"
         elif not (isinstance(was, Step) and isinstance(now, Step) and _same_gradients(was, now)):
-            return f"the gradients then differ at step {steps + 1}"
+            return f"the gradients are different at step {steps + 1}"
         elif not _same_weights(old.weights_after(was), new.weights_after(now)):
-            return f"the weights then differ after step {steps + 1}"
+            return f"the weights are different after step {steps + 1}"
         else:
             steps += 1
     is_comparable = in_step and not (old.trace.failure or new.trace.failure)
@@ -43,7 +43,7 @@ def new_failure(before: Observation, after: Observation) -> str:
     """An error that comes only after more steps than the first run took is not held against the second."""
     before, after = before.late or before, after.late or after
     is_new = after.failure and signature(after.failure) not in before.errors and len(after.steps) <= len(before.steps)
-    return f"the program then raises {after.error}" if is_new else ""
+    return str(after.raised) if is_new else ""
 
 
 def _updates(course: Course, with_the_late: bool) -> Iterator[Event]:
@@ -74,7 +74,7 @@ def _other_readouts(old: Course, new: Course) -> Iterator[str]:
     for place, (path, numbers) in _by_line(new).items():
         for was, now in zip(were[place][1] if place in were else (), numbers, strict=False):
             if not is_close(was, now):
-                yield f"the number read at {line_of(path[-1])} is then {now:.6g} and not {was:.6g}"
+                yield f"the number that {line_of(path[-1])} takes from a tensor is {now:.6g} instead of {was:.6g}"
 
 
 def _by_line(course: Course) -> dict[object, tuple[Stack, list[float]]]:

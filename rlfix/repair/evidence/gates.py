@@ -44,14 +44,16 @@ def _finite(course: Course) -> Iterator[Problem]:
         weights = (digest[0] for digest in course.weights_after(step) if digest)
         what = "gradients" if not all(map(math.isfinite, _lengths([step]))) else ""
         if what := what or ("" if all(map(math.isfinite, weights)) else "weights"):
-            yield Problem(f"some {what} are not finite", may_pass=step not in unbroken and bool(course.skipped_at))
+            yield Problem(
+                f"some {what} are not finite (NaN or inf)", may_pass=step not in unbroken and bool(course.skipped_at)
+            )
             return
 
 
 def _finite_losses(course: Course) -> Iterator[Problem]:
     for event in course.unbroken:
         if isinstance(event, Backward) and not math.isfinite(event.value or 0):
-            yield Problem(f"the loss at {line_of(event.site)} is not finite")
+            yield Problem(f"the loss at {line_of(event.site)} is not finite (NaN or inf)")
 
 
 def _progress(course: Course) -> Iterator[Problem]:
@@ -80,7 +82,9 @@ def _hindrance(course: Course, steps: list[Step]) -> Problem | None:
     if all(length <= NEGLIGIBLE for length in lengths):
         # A loss of exactly 0 is that of episodes without a reward, and a reward may still come.
         has_no_signal = any(call.value == 0 for call in course.trace.every(Backward))
-        return Problem(f"the gradients of {where} are all zero, to rounding", "", has_no_signal and course.is_stopped)
+        return Problem(
+            f"the gradients of {where} are all zero, or almost zero", "", has_no_signal and course.is_stopped
+        )
     moved, undone = trainable & course.moved, trainable & course.undone
     if not moved and (course.weights_after(steps[0]) or len(steps) > 2):
         return Problem(f"{where} never moves a weight; its learning rate may be 0")
@@ -102,8 +106,8 @@ def _replaced(course: Course) -> Iterator[Problem]:
         newer = [node for node in strays if node.time > course.optimizer_made_at(step)]
         if twins := [new for new in newer if any(new.rank == old.rank for old in idle)]:
             yield Problem(
-                f"the optimizer at {line_of(step.site)} holds parameters that are never used, and not those made "
-                f"after it at {line_of(min(twins, key=lambda node: node.time).site)}, which never move"
+                f"the optimizer at {line_of(step.site)} holds parameters that are never used, while those made "
+                f"later, at {line_of(min(twins, key=lambda node: node.time).site)}, are in no optimizer"
             )
 
 
@@ -122,7 +126,7 @@ def _leak(course: Course) -> Iterator[Problem]:
         if earlier and any(earlier[-1].time < x.time < last.time for x in steps) and _holds(graph, earlier[-1]):
             yield Problem(f"the graph of the loss at {where} grows from step to step", "backward")
         elif last.accumulates and _is_outdated(graph, last, steps):
-            yield Problem(f"the loss at {where} is differentiated at weights that a step has since changed", "backward")
+            yield Problem(f"a step changes weights between the forward pass and the backward at {where}", "backward")
 
 
 def _holds(graph: Users, earlier: Backward) -> bool:
@@ -160,7 +164,7 @@ def _reuse(course: Course) -> Iterator[Problem]:
             for leaf in event.parameters:
                 for call, optimizers in again.get(leaf, {}).items():
                     if event.optimizer in optimizers:
-                        yield Problem(f"the gradients from {line_of(call.site)} outlive their step")
+                        yield Problem(f"the gradients from {line_of(call.site)} are not zeroed between steps")
                         return
                 for optimizers in held.get(leaf, {}).values():
                     optimizers.add(event.optimizer)

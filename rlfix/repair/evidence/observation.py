@@ -16,7 +16,9 @@ from rlfix.probe.options import Lines, Plan
 from rlfix.probe.runner import RawRun, Runner
 from rlfix.repair.evidence import gates
 from rlfix.repair.evidence.process_run import Course
+from rlfix.repair.evidence.raised import raised
 from rlfix.repair.evidence.run_trace import site_in
+from rlfix.repair.rules.result import Raised
 
 _BEYOND = 3  # steps past those of a run that ended by itself, or failed
 Line = tuple[Path, int | None, int]  # the file, cell and line in the user's file, so that two texts can be compared
@@ -37,6 +39,10 @@ class Observation:
     def error(self) -> str:
         """The first line of what it raised."""
         return self.failure.error.partition("\n")[0] if self.failure else ""
+
+    @cached_property
+    def raised(self) -> Raised | None:
+        return raised(self.failure, self.facts.project, self.raw.loaded) if self.failure else None
 
     @cached_property
     def learner(self) -> Course | None:
@@ -139,7 +145,7 @@ def observe(runner: Runner, source: Facts, plan: Plan) -> Observation:
 
 def gym_remarks(raw: RawRun, is_adapted: bool) -> Iterator[str]:
     if is_adapted:
-        yield "The old gym interface was offered by an adapter on gymnasium; `rlfix old-gym > gym.py` keeps it."
+        yield "`gym` was rlfix's adapter for gymnasium. To train without rlfix, save it: `rlfix old-gym > gym.py`."
     elif died_of_old_gym(raw):
         yield "The program expects the old gym interface; run again with --old-gym."
     for old, new in raw.replaced_environments.items():
@@ -151,7 +157,9 @@ def _failure(project: Project, raw: RawRun, traces: list[Trace]) -> Failure | No
     if event is None:
         return _crash(project, raw)
     crash, error = raw.crash, str(getattr(event, "error", ""))
-    return Failure(error, event.path, event, crash.traceback if crash and crash.message in error else "")
+    # The program may have gone on after this error, and have died of another.
+    is_the_crash = crash and error.startswith(crash.type) and crash.message in error
+    return Failure(error, event.path, event, crash.traceback if crash and is_the_crash else "")
 
 
 def _crash(project: Project, raw: RawRun) -> Failure | None:

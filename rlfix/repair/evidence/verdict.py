@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
+from rlfix.probe.output import without_tracebacks
 from rlfix.repair.evidence.observation import Observation
 from rlfix.repair.rules import registry
 from rlfix.repair.rules.result import Outcome, Proposal, RunSummary
@@ -20,31 +21,32 @@ _GENERAL = (
     "TypeError: can only",
 )
 _BEYOND_THE_SIMULATION = ("SimulationLimit", "not linked with support for cuda", "not compiled with CUDA")
-_TO_END = "--to-end settles it"
+_SKIP_OR_FAULT = "--to-end shows whether a full run does that too"
 
 
 def judge(run: Observation, left: Sequence[Proposal] = ()) -> tuple[Outcome, str]:
     """The outcome that a run allows. The findings that are `left` can lower it, and can never raise it."""
     raw, shown = run.raw, [finding for finding in left if finding.evidence == "run" and finding.is_left]
     if run.problems:
-        return Outcome.FAILED, "; ".join(problem.text for problem in run.problems)
+        return Outcome.FAILED, "; ".join([*(x.text for x in run.problems), *[f"then {run.raised}"] * bool(run.failure)])
     if run.failure is not None:
-        return _judge_error(run.error, is_diagnosed=bool(shown))
+        return _judge_error(run, is_diagnosed=bool(shown))
     for finding in sorted(shown, key=lambda finding: finding.kind is not Kind.SAFE):
         what = f"{finding.code} {finding.rule.name} at line {finding.position.line}"
         if finding.kind is Kind.SAFE:
-            return Outcome.FAILED, f"it runs, and shows {what}"
-        return Outcome.INCONCLUSIVE, f"it runs, but {what} is still to be decided"
+            return Outcome.FAILED, f"the program runs, but has the fault {what}"
+        return Outcome.INCONCLUSIVE, f"the program runs, but {what} needs your decision"
     if raw.ending == "timeout":
-        return Outcome.INCONCLUSIVE, f"it timed out after {raw.seconds:.0f} s and {run.step_count} steps"
+        when = f"after {raw.seconds:.0f} s and {run.step_count} steps"
+        return Outcome.INCONCLUSIVE, f"the run timed out {when}; --timeout gives it longer"
     if raw.exit_status:
-        return Outcome.INCONCLUSIVE, f"it exited with status {raw.exit_status}"
+        return Outcome.INCONCLUSIVE, f"the program exited with status {raw.exit_status}"
     if not run.steps:
-        return Outcome.INCONCLUSIVE, "it ended without a training step"
+        return Outcome.INCONCLUSIVE, "the program ended without a training step"
     if run.doubts:
-        return Outcome.INCONCLUSIVE, f"so far, {'; '.join(doubt.text for doubt in run.doubts)}; {_TO_END}"
+        return Outcome.INCONCLUSIVE, f"so far, {'; '.join(doubt.text for doubt in run.doubts)}; --to-end may show more"
     if run.late and run.late.failure and run.late.failure.event:
-        return Outcome.INCONCLUSIVE, f"after it skipped ahead, torch raised {run.late.error}; {_TO_END}"
+        return Outcome.INCONCLUSIVE, f"once the loops were cut short, {run.late.raised}; {_SKIP_OR_FAULT}"
     return Outcome.CONFIRMED, ""
 
 
@@ -53,19 +55,19 @@ def rules_for(error: str) -> list[Rule]:
     return [] if error.startswith(_GENERAL) else [rule for rule in registry.all_rules() if rule.explains(error)]
 
 
-def _judge_error(error: str, is_diagnosed: bool) -> tuple[Outcome, str]:
+def _judge_error(run: Observation, is_diagnosed: bool) -> tuple[Outcome, str]:
+    error = run.error
     if any(words in error for words in _BEYOND_THE_SIMULATION):
-        return Outcome.INCONCLUSIVE, f"the simulated GPU cannot do what the program asks: {error}"
+        return Outcome.INCONCLUSIVE, f"the simulated GPU cannot do what the program asks: {run.raised}"
     if is_diagnosed or rules_for(error):
-        return Outcome.FAILED, f"it raises {error}"
-    return Outcome.INCONCLUSIVE, f"it died of {error}"
+        return Outcome.FAILED, str(run.raised)
+    return Outcome.INCONCLUSIVE, f"the run ended early, because {run.raised}"
 
 
 def remarks(run: Observation) -> Iterator[str]:
     if late := run.late:
-        where = f" at line {late.failed_line[2]}" if late.failed_line else ""
-        ending = f"raised {late.error}{where}" if late.failure else f"exited with status {late.raw.exit_status}"
-        yield f"After it skipped ahead, the program {ending}. That may come from the skip; {_TO_END}."
+        ending = late.raised or f"the program exits with status {late.raw.exit_status}"
+        yield f"Once the loops were cut short, {ending}; {_SKIP_OR_FAULT}."
     learner = run.learner
     if learner and run.steps and not run.failure:
         idle = learner.optimizers - len({step.optimizer for step in run.steps if step.optimizer >= 0})
@@ -73,17 +75,26 @@ def remarks(run: Observation) -> Iterator[str]:
             yield f"{idle} of its {learner.optimizers} optimizers never stepped."
 
 
+def explaining_output(run: Observation) -> str:
+    """What the program printed, if it ended early by itself. What follows an error that was passed over misleads."""
+    raw, failure = run.raw, run.failure
+    if failure is not None:
+        return without_tracebacks(raw.output) if failure.traceback else ""
+    return raw.output if raw.ending == "timeout" or raw.exit_status or not run.steps else ""
+
+
 def summary(run: Observation) -> RunSummary:
     failure, learner = run.failure, run.learner
     owned = {node for step in run.steps for node in learner.trainable(step) if node.graph} if learner else set()
     return RunSummary(
         run.step_count,
-        failure.error if failure else "",
-        failure.site.position if failure and failure.site else None,
+        run.raised.error if run.raised else "",
+        run.raised.position if run.raised else None,
         len({node for step in run.steps for node in step.gradients} & owned),
         len(owned),
         tuple(problem.text for problem in run.problems),
         failure.traceback if failure else "",
         run.raw.output,
         len(owned & learner.moved - learner.undone) if learner else 0,
+        run.raised,
     )

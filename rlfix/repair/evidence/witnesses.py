@@ -44,13 +44,13 @@ def objection(before: Observation, after: Observation, patch: Patch) -> str:
 def _list_math(users: Users, patch: Patch) -> Iterator[str]:
     """A list that is joined has to meet its partner item by item."""
     for joined in (node for node in users if node.op in _JOINS and patch.made(node)):
-        where = f"the list that is joined at {line_of(joined.site)}"
+        where = f"the list that is made a tensor at {line_of(joined.site)}"
         for meeting in _first_meetings(joined, users):
             size, sizes = element_count(meeting.shape) or 0, [element_count(x.shape) or 0 for x in meeting.inputs]
             is_loss = meeting.op.endswith("_loss")
             if size > max(sizes) or (is_loss and _broadcast_size(meeting) > max(sizes)):
                 shapes = " and ".join(str(source.shape) for source in meeting.inputs)
-                yield f"{where} does not pair off with its partner: they are {shapes}"
+                yield f"{where} is broadcast against the other operand: their shapes are {shapes}"
 
 
 def _first_meetings(start: Node, users: Users) -> Iterator[Node]:
@@ -73,7 +73,7 @@ def _dead_terms(users: Users, patch: Patch) -> Iterator[str]:
     for cut in (node for node in users if node.op == "detach" and patch.made(node) and node.inputs[0].graph):
         live = [node for node in behind([cut], users.__getitem__) if node.graph]
         if live and all(node.op in _ADDS or (node.op in ("mul", "div") and len(node.inputs) == 1) for node in live):
-            yield f"a term of the loss is cut at {line_of(cut.site)}, and then trains nothing"
+            yield f"a term of the loss is detached at {line_of(cut.site)}, so it trains nothing"
 
 
 def _hidden_cuts(users: Users, patch: Patch) -> Iterator[str]:
@@ -93,7 +93,7 @@ def _averaged_pairs(users: Users, patch: Patch) -> Iterator[str]:
             column = next((x for x in node.inputs if x.shape == (shape[0], 1)), None)
             is_written_out = column and column.site and node.site and node.site.contains(column.site) and column.base
             if column and not is_written_out and any(x.shape == shape[:1] for x in node.inputs):
-                yield f"the reduction hides that {column.shape} meets {shape[:1]} at {line_of(node.site)}"
+                yield f"the reduction hides a broadcast of {column.shape} against {shape[:1]} at {line_of(node.site)}"
 
 
 @dataclass
@@ -108,7 +108,7 @@ class _Pair:
             where = f"the loss at {line_of(now.site)}"
             if was.time < _first_step(self.old) and now.time < _first_step(self.new):
                 if "loss values" not in may_change and not is_close(was.value, now.value):
-                    yield f"{where} was {was.value:.6g} before the first update, and is now {now.value:.6g}"
+                    yield f"{where} is {now.value:.6g} instead of {was.value:.6g} before the first update"
                 if "cuts" not in may_change and _count_cuts(now) > _count_cuts(was):
                     yield f"the graph of {where} is cut in a new place"
             if "feeds" not in may_change:
@@ -116,7 +116,7 @@ class _Pair:
             if was is self.old.trace.failure and "draws" not in may_change:
                 yield from self._more_effects(was, now)
         if "feeds" not in may_change and self._feeds_differ():
-            yield "an optimizer's step is now fed by other losses than before"
+            yield "an optimizer steps on the gradients of different losses than before"
         if self.new.trace.failure is None and len(self.new.steps) >= len(self.old.steps):
             yield from self._starved()
 
@@ -145,18 +145,18 @@ class _Pair:
         if lost := (_among(set(fresh), old_slots) - reaches) & shared:
             yield f"{where} no longer reaches {len(lost)} of its parameters"
         if gained := (reaches - reached) & shared:
-            yield f"{where} then reaches {len(gained)} parameters that it did not"
+            yield f"{where} reaches {len(gained)} parameters that it did not reach before"
 
     def _more_effects(self, was: Backward, now: Backward) -> Iterator[str]:
         """A statement may have moved, so the measure is all that was done up to the next step."""
         end = next((step for step in self.old.trace.every(Step) if step.time > was.time), was)
         allowed, done = self.old.effects_before(end), self.new.effects_before(now)
         if done.draws > allowed.draws:
-            yield f"random numbers are then drawn again before {line_of(now.site)}"
+            yield f"extra random numbers are drawn before {line_of(now.site)}"
         counts = {site.position: count for site, count in allowed.calls.items()}
         for site, count in done.calls.items():
             if not self.patch.touches(site) and count > counts.get(site.position, count):
-                yield f"the call at {line_of(site)}, which stores or prints, is then made more often"
+                yield f"the call at {line_of(site)}, which stores or prints, is made more often"
 
     def _feeds_differ(self) -> bool:
         """A loss at a place that had none may be one that was moved there; at any other, it is another loss."""
@@ -174,7 +174,7 @@ class _Pair:
             for course in (self.old, self.new)
         )
         if lost := (had - has) & {*_slots(self.new).values()}:
-            yield f"{len(lost)} parameters that had a gradient then never get one"
+            yield f"{len(lost)} parameters that had a gradient no longer get one"
 
 
 def _every(course: Course, kind: type[E]) -> Iterator[E]:

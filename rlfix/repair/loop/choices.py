@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from rlfix.analysis.code.project import Project
 from rlfix.repair.loop import passes
-from rlfix.repair.rules.result import Proposal, Status
+from rlfix.repair.rules.result import Proposal, RunSummary, Status
 from rlfix.repair.rules.rule import Kind
 
 MAX_PASSES = 12
@@ -52,12 +52,13 @@ class Choices:
             if not fix.rule.modernises:
                 self._made.setdefault(fix.key, []).append(fix)
 
-    def refute(self, fixes: Iterable[Proposal], reason: str) -> None:
+    def refute(self, fixes: Iterable[Proposal], reason: str, failed_run: RunSummary | None = None) -> None:
         for fix in fixes:
             if fix.meaning:
                 self._refuted_readings.setdefault(fix.key, {})[fix.meaning] = reason
             else:
-                self._drop(fix, Status.REFUTED, reason)
+                fix.refuting_run = failed_run
+                self._drop(fix, Status.REFUTED, f"with this fix, {reason}")
 
     def withhold(self, fix: Proposal, reason: str) -> None:
         self._drop(fix, Status.SKIPPED, reason)
@@ -85,7 +86,9 @@ class Choices:
             advice,
             choices=tuple(choice for choice in advice.choices if choice not in refuted),
             readings=tuple(reading for reading in advice.readings if reading.meaning not in refuted),
-            reason="; ".join(f'with "{meaning.rstrip(".")}", {reason}' for meaning, reason in refuted.items()),
+            reason="; ".join(
+                f'with the choice "{meaning.rstrip(".")}", {reason}' for meaning, reason in refuted.items()
+            ),
         )
 
     def _is_writable(self, proposal: Proposal) -> bool:

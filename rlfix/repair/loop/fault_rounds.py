@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from rlfix.repair.evidence import blame, witnesses
+from rlfix.repair.evidence import blame, verdict, witnesses
 from rlfix.repair.evidence.comparison import difference
-from rlfix.repair.evidence.observation import signature
+from rlfix.repair.evidence.observation import Observation, signature
 from rlfix.repair.evidence.patch import Patch
 from rlfix.repair.loop import placement_witness
 from rlfix.repair.loop.choices import Choices
@@ -34,10 +34,10 @@ class Mending:
         while True:
             while (chosen := self._next_pass()) and next(rounds, None) is not None:
                 self._try(chosen)
-            refuted, reason = self._objection()
+            refuted, reason, failed = self._objection()
             if not refuted:
                 return self._without_needless()
-            self._take_back(refuted, reason)
+            self._take_back(refuted, reason, failed)
 
     def _next_pass(self) -> list[Proposal]:
         faults, choices = self.state.faults, self.choices
@@ -58,38 +58,42 @@ class Mending:
         else:
             self.choices.refute(made, reason)
 
-    def _objection(self) -> tuple[list[Proposal], str]:
-        """The fixes that the latest run refutes, and why."""
+    def _objection(self) -> tuple[list[Proposal], str, Observation | None]:
+        """The fixes that the latest run refutes, and why; and the run, if the reason is its error."""
         state, run = self.state, self.state.run
         moves = [fix for fix in state.fixes if fix.rule.family == "device"]
         testimony = placement_witness.testify(self.trials, state, moves) if moves else placement_witness.Testimony()
         self.doubt = testimony.doubt
         if testimony.objection:
-            return moves, testimony.objection
+            return moves, testimony.objection, testimony.failed
         if failure := run.failure:
             suspects = [x for x in state.fixes if x not in moves or signature(failure) not in testimony.errors]
             guilty = [fix for fix in suspects if blame.has_a_part(fix, self._before(fix).run, run, state.faults)]
-            return guilty, f"it then raises {run.error}"
+            return guilty, str(run.raised), run
         if run.late and (late := run.late).failure and late.failure.event:
             guilty = [x for x in state.fixes if x not in moves and blame.has_a_part(x, self._before(x).run, late, ())]
             if guilty:
-                return guilty, f"it then raises {late.error}"
+                return guilty, str(late.raised), late
         shown = [finding for finding in state.faults if finding.evidence == "run" and finding.is_left]
         # Training that runs and is wrong is worse than a crash, unless the user is told just what to decide.
         if problems := [x.text for x in run.problems if all(x.family != y.rule.family for y in blame.advice_in(shown))]:
-            return state.fixes, f"it then runs, but {'; '.join(problems)}"
+            return state.fixes, f"the program runs, but {'; '.join(problems)}", None
         for finding in shown:
             if related := [x for x in state.fixes if blame.is_related(x, finding, Patch.of(state.project, [x]))]:
-                return related, f"it then runs, but with {finding.code} {finding.rule.name} in the same loss"
-        return [], ""
+                return (
+                    related,
+                    f"the program runs, but the same loss still has {finding.code} {finding.rule.name}",
+                    None,
+                )
+        return [], "", None
 
     def _before(self, fix: Proposal) -> State:
         return next(state for state in reversed(self.history) if fix not in state.fixes)
 
-    def _take_back(self, refuted: list[Proposal], reason: str) -> None:
+    def _take_back(self, refuted: list[Proposal], reason: str, failed: Observation | None) -> None:
         """The fixes go, but the advice that they have uncovered stays. Innocent ones made since are made again."""
         self.choices.keep(blame.advice_in(self.state.faults))
-        self.choices.refute(refuted, reason)
+        self.choices.refute(refuted, reason, verdict.summary(failed) if failed else None)
         self.history = [state for state in self.history if not any(fix in state.fixes for fix in refuted)]
         self.choices.resume(self.state.project, self.state.fixes)
 

@@ -35,7 +35,7 @@ def repair(project: Project, analyser: Analyser, accept: Accept | None = None) -
             project = project.edited(filter(None, undoing))
             fixed.remove(fix)
             choices.resume(project, fixed)
-            choices.withhold(fix, "the same loss would still have a like fault")
+            choices.withhold(fix, "the same loss would still have another fault of this kind")
             analyser.refresh(project, {edit.path for edit in fix.edits}, with_edits=True)
     project = without_unused_imports(project, analyser.paths)
     findings = fixed + choices.left(analyser.proposals)

@@ -25,7 +25,7 @@ class _Tidied:
 
 
 def modernise(trials: Trials, choices: Choices, state: State) -> tuple[State, list[Proposal]]:
-    """The state with every such edit that the run bears out, and the findings that are left."""
+    """The state with every such edit that the run supports, and the findings that are left."""
     attempts = itertools.count(1)
     while (tidied := _tidy(trials, choices, state)).made:
         after = trials.state(tidied.project, state.fixes + tidied.made, state.run.pace)
@@ -42,7 +42,7 @@ def _as_notes(left: list[Proposal]) -> list[Proposal]:
     for proposal in left:
         if proposal.kind is Kind.NEEDS_EVIDENCE:
             proposal.kind = Kind.NOTE
-            proposal.message += " It stays, since the run did not show that the edit is safe; --unsafe makes it."
+            proposal.message += " It is left as it is, since the run did not prove the edit safe; --unsafe writes it."
     return left
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from rlfix.analysis.code.project import Project
 from rlfix.analysis.facts import Facts
 from rlfix.probe.options import Placement
-from rlfix.repair.evidence.comparison import difference
+from rlfix.repair.evidence.comparison import difference, new_failure
 from rlfix.repair.evidence.observation import Observation
 from rlfix.repair.evidence.verdict import rules_for
 from rlfix.repair.loop.trials import State, Trials
@@ -18,6 +18,7 @@ from rlfix.repair.rules.result import Proposal
 class Testimony:
     objection: str = ""
     doubt: str = ""  # why the two could not be compared
+    failed: Observation | None = None  # the patched run, where the objection is its error
     errors: frozenset[object] = frozenset()  # those that the program has on one device too
 
 
@@ -38,9 +39,12 @@ def testify(trials: Trials, state: State, fixes: list[Proposal]) -> Testimony:
         if not _objection(second, run) and not _is_short(second, run):
             right, objection = second, ""
     if objection and trials.is_repeatable(state):
-        return Testimony(f"compared with the unpatched program on one device, {objection}")
+        if objection == new_failure(right, run):
+            return Testimony(f"{objection}; the unpatched program on one device does not", failed=run.late or run)
+        return Testimony(f"{objection}, compared with the unpatched program on one device")
     is_unseen = _is_short(right, run) or "timeout" in (right.raw.ending, run.raw.ending) or run.error != state.run.error
-    doubt = f"it could not be compared with the unpatched program on one device: {right.error or 'that did not finish'}"
+    why = f"there, {right.raised}" if right.raised else "that run did not finish"
+    doubt = f"it could not be compared with the unpatched program on one device: {why}"
     return Testimony(doubt=doubt if is_unseen else "", errors=frozenset(right.errors))
 
 

@@ -123,7 +123,7 @@ def _withhold_half_repairs(proposals: Collection[Proposal]) -> None:
     advised = {(x.code, x.symptom) for x in proposals if x.kind is Kind.ADVICE and x.position != x.symptom}
     for proposal in proposals:
         if proposal.has_fix and proposal.rule.all_or_none and (proposal.code, proposal.symptom) in advised:
-            proposal.status, proposal.reason = Status.SKIPPED, "the same loss has a like fault that needs your decision"
+            proposal.status, proposal.reason = Status.SKIPPED, "another such fault in this loss needs your decision"
 
 
 def _crash_report(rule: Rule, error: Exception) -> str:
@@ -168,7 +168,7 @@ def _render(proposal: Proposal, finding: Finding, project: Project, editable: Co
     except CannotEdit as refusal:
         return str(refusal)
     except RecursionError:
-        return "it is nested too deeply for libcst"
+        return "the code is nested too deeply to edit"
     if outside := next((edit.path for edit in edits if edit.path not in editable), None):
         return f"its fix would edit {outside.name}, which was not named"
     comments_before = sum(project.draft(edit.path).text.count("#", edit.start, edit.end) for edit in edits)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from rlfix.analysis.code.project import Project
@@ -42,13 +42,17 @@ def repair(trials: Trials, project: Project, accept: Accept | None) -> Result:
     for fix in final.fixes:
         fix.status, fix.exercised = Status.FIXED, final.exercises(fix)
     left = choices.left([*final.faults, *left_old])
-    outcome, reason = _judge(final, mending.doubt, left)
+    # The verdict is on the text that is written, and names a refuted repair as what is missing from it.
+    if refuted := next((x for x in left if x.status is Status.REFUTED and not x.rule.modernises), None):
+        report = _rejecting(refuted, _report(trials, original, final, Outcome.FAILED, ""))
+    else:
+        report = _report(trials, original, final, *_judge(final, mending.doubt))
     result = Result(
         len(trials.paths) + len(unrelated),
         final.fixes + left,
         final.project.changed(),
         _errors(trials, project),
-        _report(trials, original, final, outcome, reason),
+        report,
     )
     result.coverage = in_order(uncovered(final.run.facts.source, trials.paths))
     if unrelated:
@@ -72,16 +76,18 @@ def _set_aside(trials: Trials, project: Project) -> list[Path]:
     return unrelated
 
 
-def _judge(state: State, doubt: str = "", left: Sequence[Proposal] = ()) -> tuple[Outcome, str]:
-    """The verdict is on the text that is written, and names a refuted repair as what is missing from it."""
-    refuted = next((x for x in left if x.status is Status.REFUTED and not x.rule.modernises), None)
-    if refuted:
-        return Outcome.FAILED, f"the {refuted.code} repair at line {refuted.position.line} is refuted: {refuted.reason}"
+def _rejecting(fix: Proposal, report: RunReport) -> RunReport:
+    """The error that is shown is the one that the fix has brought, and not that of the program without it."""
+    reason, run = f"the {fix.code} fix at line {fix.position.line} was not written: {fix.reason}", fix.refuting_run
+    return replace(report, reason=reason, rejected=run, raised=run.raised if run else None, output="")
+
+
+def _judge(state: State, doubt: str = "") -> tuple[Outcome, str]:
     outcome, reason = verdict.judge(state.run, state.faults)
     if outcome is Outcome.CONFIRMED and doubt:
-        return Outcome.INCONCLUSIVE, f"it trains, but {doubt}"
+        return Outcome.INCONCLUSIVE, f"the program trains, but {doubt}"
     if outcome is Outcome.CONFIRMED and _missed_its_repairs(state):
-        return Outcome.INCONCLUSIVE, "it trains, but did not reach the repaired lines"
+        return Outcome.INCONCLUSIVE, "the program trains, but the run did not reach the repaired lines"
     return outcome, reason
 
 
@@ -98,7 +104,8 @@ def _errors(trials: Trials, project: Project) -> list[SourceError]:
 
 
 def _report(trials: Trials, before: State, after: State, outcome: Outcome, reason: str) -> RunReport:
-    raw = after.run.raw
+    raw, late = after.run.raw, after.run.late
+    raised = after.run.raised or (late.raised if late and str(late.raised) in reason else None)
     return RunReport(
         outcome,
         reason,
@@ -112,4 +119,6 @@ def _report(trials: Trials, before: State, after: State, outcome: Outcome, reaso
         (*gym_remarks(raw, trials.options.old_gym), *verdict.remarks(after.run)),
         never_ran(after.run),
         after.run.is_whole,
+        raised=raised,
+        output=verdict.explaining_output(after.run),
     )

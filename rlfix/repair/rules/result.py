@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import Enum
@@ -28,6 +29,37 @@ class Outcome(str, Enum):
     CONFIRMED = "confirmed"
     FAILED = "failed"
     INCONCLUSIVE = "inconclusive"
+
+
+def first_sentence(error: str) -> str:
+    """What torch adds to it is advice, and often the wrong advice."""
+    return re.split(r"(?<=[^\s.]{2})[.!](?: +(?=[A-Z(])|$)", error.partition("\n")[0])[0].rstrip(": ")
+
+
+@dataclass(frozen=True)
+class Call:
+    position: Position
+    code: str  # its first line
+
+
+@dataclass(frozen=True)
+class Raised:
+    """An error, with the calls in the user's files that led to it, the outermost first."""
+
+    error: str
+    calls: tuple[Call, ...] = ()
+    causes: tuple[str, ...] = ()  # the errors that were being handled, the earliest first
+    traceback: str = ""  # as Python prints it, if it did
+
+    @property
+    def position(self) -> Position | None:
+        return self.calls[-1].position if self.calls else None
+
+    def __str__(self) -> str:
+        where = "the program"
+        if at := self.position:
+            where = f"line {at.line}{'' if at.cell is None else f' of cell {at.cell}'} of {at.path.name}"
+        return f"{where} raises {first_sentence(self.error)}"
 
 
 @dataclass(frozen=True)
@@ -62,6 +94,7 @@ class Proposal:
     besides_moves: tuple[tuple[str, ...], tuple[str, ...]] = ((), ())  # `removed` and `added`, without the `moves`
     status: Status = Status.OPEN
     reason: str = ""  # why it is refuted or skipped
+    refuting_run: RunSummary | None = None  # where `reason` is an error: the run with the fix, which raised it
     exercised: bool | None = None  # whether a run reached the edit; None without a run
     source_only: bool = False  # a run that does not show it refutes nothing
     lines: tuple[int, int] = (0, 0)  # of its symptom, in the text that it was found in
@@ -96,6 +129,7 @@ class RunSummary:
     traceback: str = ""
     output: str = ""
     moved: int = 0  # of the parameters, those that a step has changed for good
+    raised: Raised | None = None
 
 
 @dataclass(frozen=True)
@@ -120,6 +154,9 @@ class RunReport:
     remarks: tuple[str, ...] = ()
     never_ran: tuple[Unseen, ...] = ()
     is_whole: bool = False  # the program ran to its own end, and nothing was skipped
+    rejected: RunSummary | None = None  # the run with a refuted fix, where `reason` names its error
+    raised: Raised | None = None  # the error that `reason` names
+    output: str = ""  # the end of what the program printed, where that may explain the outcome
 
 
 @dataclass(frozen=True)

@@ -100,7 +100,7 @@ UPDATE = "\noptimizer.zero_grad(); loss.backward(); optimizer.step()"
         ("loss = head(net(x)).mean().detach().requires_grad_()" + UPDATE, "failed", "no parameter has a gradient"),
         ("loss = (head(net(x)) - x[:, 0]).pow(2).mean()" + UPDATE, "failed", "broadcast"),
         ("loss = head(net(x)).mean() * 0" + UPDATE, "failed", "all zero"),
-        ("head(net(x)).mean().backward(); optimizer.step()", "failed", "outlive their step"),
+        ("head(net(x)).mean().backward(); optimizer.step()", "failed", "are not zeroed between steps"),
         (
             "carried = carried + net(x)\noptimizer.zero_grad()\n"
             "head(carried).mean().backward(retain_graph=True); optimizer.step()",
@@ -129,7 +129,7 @@ def test_a_program_that_hangs_is_inconclusive(tmp_path, warm_torch):
 @pytest.mark.parametrize(
     ("new", "modernises", "words"),
     [
-        ("net(x).tanh()", True, "the loss at line 9 is then"),
+        ("net(x).tanh()", True, "the loss at line 9 is "),
         ("net(x).nothing()", True, "raises AttributeError"),
         ("net(x).tanh()", False, "before the first update"),
         ("net(x).detach()", False, "cut in a new place"),

@@ -49,13 +49,13 @@ EVALUATED = """
     ("body", "old", "new", "rule", "words"),
     [
         (STAGED, "torch.from_numpy(staging)", "torch.from_numpy(staging).cuda()", {"code": "RLF599"}, "one device"),
-        (COLLECTED, "values", "torch.stack(values)", {"code": "RLF199"}, "does not pair off"),
+        (COLLECTED, "values", "torch.stack(values)", {"code": "RLF199"}, "is broadcast against"),
         (
             SAMPLED,
             "net(torch.ones(6, 4) * act()).pow(2).clone()",
             "[net(torch.ones(6, 4) * act()).pow(2).mean() for _ in range(2)][0]",
             {"code": "RLF299"},
-            "drawn again",
+            "extra random numbers",
         ),
         (LOGGED, "measured().clone()", "(measured() + measured()).mean() / 2", {"code": "RLF299"}, "more often"),
         (
@@ -65,7 +65,7 @@ EVALUATED = """
             {"code": "RLF399", "may_change": ["cuts"]},
             "no longer reaches",
         ),
-        (EVALUATED, "torch.ones(4)", "torch.zeros(4)", {"modernises": True}, "the number read"),
+        (EVALUATED, "torch.ones(4)", "torch.zeros(4)", {"modernises": True}, "takes from a tensor"),
         # The new error is on another line than the edit.
         (COLLECTED.replace("values * torch.randn(5)", "torch.cat(values)"), "range(5)", "range(0)", {}, "raises"),
     ],
