@@ -1,6 +1,7 @@
 """A statement that a fix moves is shown once, with where it goes."""
 
 import json
+import sys
 from pathlib import Path
 
 import pytest
@@ -33,3 +34,9 @@ def test_a_choice_that_moves_a_statement_names_its_destination():
     (move,) = finding["readings"][0]["moves"]
     assert (move["lines"], move["from"]["line"], move["copy"]) == ([STALE.read_text().splitlines()[15]], 16, False)
     assert f"just before line {move['before']['line']}, " in shown
+
+
+def test_a_picked_move_of_plain_numbers_is_confirmed():
+    write("train.py", (FIXTURES / "sum-and-its-count-never-reset/before/train.py").read_text())
+    result = rlfix("apply", "train.py", "-i", "--python", sys.executable, stdin="1\n")
+    assert (result.exit_code, "> total_error = 0.0" in result.stdout, "Confirmed" in result.stdout) == (0, True, True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -19,6 +20,8 @@ from rlfix.repair.rules.result import Proposal
 from rlfix.repair.rules.rule import Kind
 from rlfix.repair.rules.settings import Settings
 from rlfix.sources.text.file import SourceError
+
+_CALL_OR_ATTRIBUTE = re.compile(r"\(|\.[^\W\d]")
 
 
 @dataclass(eq=False)
@@ -102,4 +105,4 @@ class Trials:
 
 def _only_removes(fix: Proposal) -> bool:
     """Whether it leaves no expression behind for a run to reach."""
-    return not any("(" in line or "." in line for line in fix.added)
+    return not any(_CALL_OR_ATTRIBUTE.search(line) for line in fix.added)
