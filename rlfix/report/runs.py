@@ -54,7 +54,7 @@ def _remarks(run: RunReport, fixed: Sequence[Proposal]) -> Iterator[str]:
 
 
 def _traceback(raised: Raised) -> Iterator[str]:
-    """In Python's form, so that it can be given to --traceback."""
+    """Python's own may be missing, or count the lines of a patched text, so this one is built from the calls."""
     if raised.traceback and not raised.calls:  # none of the user's files had a part in it
         yield from raised.traceback.strip().splitlines()[-OUTPUT_LINES:]
         return

@@ -1,6 +1,7 @@
 """Each gate of the verdict can fail: wrong patches are put to it."""
 
 import difflib
+import re
 import shutil
 import sys
 import textwrap
@@ -46,6 +47,12 @@ BEYOND_THE_GATES = {
     "sum-of-errors-under-a-square-root/wrong-detached",
     "volatile-target-now-carries-a-graph/wrong-dropped",
 }
+
+
+def test_the_docs_list_the_patches_that_pass():
+    page = (Path(__file__).parents[3] / "docs" / "confirming.md").read_text(encoding="utf-8")
+    assert set(re.findall(r"`([\w-]+/wrong-[\w-]+)`", page)) == BEYOND_THE_GATES
+    assert f"these {len(BEYOND_THE_GATES)} pass" in page
 
 
 def patched(folder, wrong):
