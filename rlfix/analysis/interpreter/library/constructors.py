@@ -110,8 +110,10 @@ def from_data(machine: Machine, name: str, arguments: Arguments, device: Place) 
         device = data.device
     shape = _copied_shape(machine, data)
     if name in TYPED_CONSTRUCTORS and (shape == () or is_sequence(data, "size")):
-        shape = shapes.sizes(arguments.positional)
+        shape = shapes.sizes(arguments.positional, arguments.open)
     node = _new(machine, name, arguments, shape, TYPED_CONSTRUCTORS.get(name) or _copied_dtype(data), device)
+    if name in TYPED_CONSTRUCTORS and arguments.open and arguments.positional:
+        node.graph, node.leaf = False, False  # they take no requires_grad, and several arguments are sizes
     node.inputs = tuple(nodes_in(data)) if data else ()
     if name == "as_tensor" and isinstance(data, Node) and data.graph is None:
         node.graph = None
