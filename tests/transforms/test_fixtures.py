@@ -33,6 +33,7 @@ NEED_A_RUN = {
     "graph/feature-hook-detaches-the-perceptual-loss",
     "graph/residuals-gathered-by-as-tensor",
     "graph/unknown-term-measured-in-numpy",
+    "legacy/done-is-boolean-online-and-bytes-in-replay",
     "scalar/a2c-advantage-from-an-unsqueezed-value",
     "scalar/all-void-scan-returns-an-empty-loss",
     "scalar/backward-for-the-slope-of-each-action",

@@ -20,6 +20,9 @@ def other_use(facts: Facts, backward: Backward, cut: Cut, edited: list[AnySite])
     if meeting := next(_meetings_with_itself(cut), None):
         place = line_of(meeting.site, cut.nodes[0].site)
         return f"The same values stand on both sides at {place}, and one side may be meant as a constant."
+    if product := next(_weighted_by_itself(cut), None):
+        place = line_of(product.site, cut.nodes[0].site)
+        return f"At {place} they are weighted by what NumPy made of them, and the weights may be meant as constants."
     if reader := _numpy_reader(facts, cut):
         return f"The same values go to NumPy at {line_of(reader.site, cut.nodes[0].site)}, which refuses a graph."
     if other := _retaining_user(facts, backward, cut):
@@ -44,6 +47,15 @@ def _meetings_with_itself(cut: Cut) -> Iterator[Node]:
             is_centred = second.shape != first.shape and second in cut.above([first])
             if not is_centred and cut.mixes(node, ()):
                 yield node
+
+
+def _weighted_by_itself(cut: Cut) -> Iterator[Node]:
+    """Products of two of the cut values, of which only one has been through NumPy."""
+    through_numpy = cut.above([node for node in cut.route if node.kind == "array"])
+    for node in sorted(cut.route, key=lambda node: node.time):
+        is_of_two = node.op in ("mul", "div") and len(node.inputs) == 2 and set(node.inputs) <= cut.route
+        if is_of_two and sum(side in through_numpy for side in node.inputs) == 1:
+            yield node
 
 
 def _numpy_reader(facts: Facts, cut: Cut) -> Node | None:

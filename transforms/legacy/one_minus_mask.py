@@ -19,7 +19,7 @@ from collections.abc import Iterator
 
 from rlfix.kit.code import AnySite, Site, is_a
 from rlfix.kit.facts import Facts
-from rlfix.kit.rule import Finding, Kind, Rewrite, Rule, advice, cst, quoted, syntax
+from rlfix.kit.rule import Finding, Kind, Rewrite, Rule, Transform, advice, cst, quoted, syntax
 
 from ._calls import may_hold_tensors
 from ._indices import indexed_by, reaches_an_index, uses_of
@@ -47,8 +47,14 @@ def _finding(facts: Facts, site: Site[ast.BinOp], mask: AnySite) -> Finding:
         return advice(site, message, *MASK_OR_POSITIONS)
     if isinstance(getattr(site.node.left, "value", None), float) and not any(map(indexed_by, uses)):
         return Finding(site, message, Kind.SAFE, [Rewrite(mask, syntax.calling("float"))])
-    fix = Rewrite(mask, syntax.calling("long")) if is_added else Rewrite(site, _inverted)
+    fix = Rewrite(mask, syntax.calling("long")) if is_added else Rewrite(site, _negation(facts, mask))
     return Finding(site, message, Kind.SAFE, [fix])
+
+
+def _negation(facts: Facts, mask: AnySite) -> Transform:
+    """Another caller may bring bytes, whose bits `~` would flip."""
+    dtypes = {getattr(value, "dtype", None) for value in facts.source.values(mask) or facts.always(mask)}
+    return _inverted if dtypes == {"bool"} else lambda node: syntax.method(node.right, "eq", "0")
 
 
 def _inverted(node: cst.BinaryOperation) -> cst.BaseExpression:

@@ -6,7 +6,7 @@ import ast
 from collections.abc import Iterator
 
 from rlfix.kit.code import is_a, keyword
-from rlfix.kit.facts import JOINS, LOSSES, Node, gradient_inputs, is_wide, upstream, value_inputs
+from rlfix.kit.facts import JOINS, LOSSES, Facts, Node, gradient_inputs, is_wide, upstream, value_inputs
 from rlfix.kit.faults import is_elementwise
 
 _DROP_AXES = {"sum", "mean", "norm", "logsumexp", "amax", "amin", "max", "min", "std", "var", "squeeze"}
@@ -72,10 +72,16 @@ def stretched_sums(loss: Node) -> Iterator[Node]:
         yield from (part for term in narrow for part in _wide_parts(term) if part.op == "sum")
 
 
-def padding_masks(loss: Node) -> Iterator[Node]:
-    """The masks with the loss's own shape, made by comparing integers, as lengths and tokens are."""
-    for node in upstream([loss], lambda x: x.inputs) if (loss.rank or 0) > 1 else ():
-        compares_integers = bool(node.inputs) and all(source.dtype == "int64" for source in node.inputs)
+def padding_masks(facts: Facts, loss: Node) -> Iterator[Node]:
+    """The masks that mark a batch's padding: they have the loss's shape, and compare its tokens or their lengths."""
+    if (loss.rank or 0) < 2:
+        return
+    history = upstream([loss], lambda x: x.inputs)
+    places = {node.path for node in history}
+    others = (x for trace in facts.source.traces for x in trace.nodes if len(x.inputs) == 1)
+    for node in (*history, *sorted((x for x in others if x.inputs[0].path in places), key=lambda x: x.time)):
+        discrete = ("int64", None) if node.op in ("eq", "ne") else ("int64",)
+        compares_integers = bool(node.inputs) and all(x.dtype in discrete and not x.graph for x in node.inputs)
         if node.dtype == "bool" and node.shape == loss.shape and compares_integers:
             yield node
 

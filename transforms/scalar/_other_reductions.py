@@ -196,7 +196,7 @@ def _axes_without_samples(facts: Facts, loss: Node, held: AnySite) -> Iterator[S
     for node in (x for x in _axes.stretched_sums(loss) if x.site):
         why = f"The term at {line_of(node.path[-1], held)} is summed over its features, and the other is not."
         yield Sign(held, why, ("Sum the other term over its features too, before they are added.", mean(held)))
-    for node in (x for x in _axes.padding_masks(loss) if x.site):
+    for node in (x for x in _axes.padding_masks(facts, loss) if x.site):
         why = f"{quoted(node.path[-1])} marks some of its elements as padding, and a mean would count them."
         yield Sign(held, why, ("Average what the mask keeps, as in loss[mask].mean().", mean(held)))
 
