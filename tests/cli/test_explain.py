@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 from support.command_line import rlfix
 
-from rlfix.repair.rules.examples import explanation
+from rlfix.repair.rules.examples import HEADINGS, explanation
 from rlfix.repair.rules.registry import all_rules, rule_by_code
 
 
@@ -58,3 +58,12 @@ def test_what_is_unknown():
 def test_the_reference_is_current():
     page = (Path(__file__).parents[2] / "docs" / "rules.md").read_text(encoding="utf-8")
     assert page == rlfix("explain", "--markdown").stdout, "run: rlfix explain --markdown > docs/rules.md"
+
+
+@pytest.mark.parametrize(("words", "bullet"), [(["RLF402"], "\n  * "), (["--markdown"], "\n- ")])
+def test_the_example_comes_before_the_explanations_and_a_list_stays_one(words, bullet):
+    text = explanation(rule_by_code("RLF402"))
+    page = rlfix("explain", *words).stdout.rpartition(text.summary)[2]
+    items = [bullet + item[:20] for paragraph in text.paragraphs for item in paragraph.items]
+    places = [page.index(part) for part in (text.diff.splitlines()[0], *HEADINGS, *items)]
+    assert items and places == sorted(places)

@@ -21,7 +21,7 @@ def mask_arithmetic(facts: Facts) -> Iterator[Finding]:
 
 
 def _findings(facts: Facts, site: Site[ast.BinOp]) -> Iterator[Finding]:
-    message = f"{quoted(site)} was arithmetic on bytes; on booleans it is no longer."
+    message = f"{quoted(site)} once worked on bytes. Masks are now boolean, so `+` means `or`, and `-` raises."
     is_difference = isinstance(site.node.op, ast.Sub)
     if is_difference and reaches_an_index(facts, site):
         yield advice(site, message, *MASK_OR_POSITIONS)

@@ -1,8 +1,13 @@
-"""An array of one element is used as a number, which raises since NumPy 2.4.
+"""A NumPy array with one element is used as a number.
 
-It is given to `float`, `int` or a function of `math`, or stored as one element of another array. `np.squeeze` takes its
-dimensions away, and lets through a number that comes the same way. Where the source does not show the shapes, it is
-found by the error, in a run or in a traceback.
+Why it is wrong: since NumPy 2.4, only an array with no dimension converts to a number. Any other raises an error when
+it is passed to `float`, `int` or a function of `math`, or is stored as one element of another array.
+
+The fix: the array is wrapped in `np.squeeze`, which removes its dimensions. That also works if the same line sometimes
+gets a plain number.
+
+When it will not edit: if the source does not show the shapes, rlfix finds the fault only from the error, in a run or in
+a pasted traceback. Storing the array in a row, or in an array of objects, still works and is left alone.
 
 Example:
       import numpy as np
@@ -85,7 +90,7 @@ def _is_position(facts: Facts, site: AnySite) -> bool:
 def _finding(array: AnySite, user: AnySite) -> Finding:
     numpy, imports = syntax.package_name(array, "numpy")
     fix: list[Change] = [Rewrite(array, lambda node: syntax.call(f"{numpy}.squeeze", node)), *imports]
-    message = f"{quoted(array)} is an array, which NumPy no longer takes for a number."
+    message = f"{quoted(array)} is an array, which NumPy no longer accepts as a number."
     return Finding(array, message, Kind.SAFE, fix, user)
 
 

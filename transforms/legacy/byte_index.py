@@ -1,6 +1,11 @@
-"""A byte tensor is an index, or the condition of `where`, which warns.
+"""A byte tensor is used as an index, or as the condition of `where`.
 
-It is made boolean where it is used. An index needs evidence where another caller might pass positions instead.
+Why it is wrong: byte masks are deprecated in favour of boolean ones, and PyTorch warns about them.
+
+The fix: the mask gets `.bool()` where it is used.
+
+When it will not edit: if another caller might pass integer positions as the same index, `.bool()` would change their
+meaning, so rlfix waits for a run. An index into a NumPy array is left alone, since NumPy reads bytes as positions.
 
 Example:
       alive = torch.ByteTensor([1, 1, 0, 1, 1, 0])

@@ -1,8 +1,12 @@
-"""A byte tensor is the mask of `masked_fill`, `masked_select` or `masked_scatter`, which raises; or is inverted by `~`.
+"""A byte tensor is the mask of `masked_fill`, `masked_select` or `masked_scatter`, or is inverted with `~`.
 
-Masks were bytes before PyTorch 1.2, and `~` was their logical not. Today `~` flips bits, so that every element of
-`~mask` counts as true. The mask is made boolean where it is used, before the `~`. One that was inverted somewhere else
-gets advice.
+Why it is wrong: masks were bytes before PyTorch 1.2. These functions now raise an error unless the mask is boolean. On
+bytes, `~` once meant "not". It now flips the bits, so every element of `~mask` silently counts as true.
+
+The fix: the mask gets `.bool()` where it is used, before any `~`.
+
+When it will not edit: if the mask was already inverted somewhere else, a cast at its use would come too late. rlfix
+gives advice.
 
 Example:
       done = torch.ByteTensor([0, 0, 1, 0, 0, 1])

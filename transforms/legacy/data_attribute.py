@@ -1,11 +1,16 @@
-"""A tensor's `.data` is the old spelling of `detach()`.
+"""The code uses a tensor's `.data`, which is the old spelling of `.detach()`.
 
-The two differ in one way: autograd notices a write through `detach()`, and not through `.data`. So `.data` stays, with
-a note, where the storage changes between a forward pass and its backward call, and where it is assigned to or resized.
-`.data` on anything that is not known to be a tensor, by its origin or by its use, is never touched.
+Why it is wrong: autograd does not notice an in-place write through `.data`, so backward can silently compute wrong
+gradients. The same write through `.detach()` raises an error.
 
-A write is edited where it is part of setting a network up, or was followed within a training loop. Any other needs
-evidence.
+The fix: `.data` becomes `.detach()`. It is simply removed where nothing needs detaching, as in `x.data.size()`.
+
+When it will not edit:
+- If `.data` is assigned to or resized, or the tensor is modified between a forward pass and its backward call,
+  `.detach()` cannot replace it. rlfix leaves a note.
+- A write through `.data` is edited only if it initialises a network, changes a gradient, or is in a training loop that
+  rlfix could follow. For any other write, rlfix waits for a run.
+- Other objects have a `.data` too. rlfix touches it only if the object's origin or use shows that it is a tensor.
 
 Example:
     - target = net(states).data
@@ -47,12 +52,12 @@ def find(facts: Facts) -> Iterator[Finding]:
         if site.node.attr != "data" or not owns_tensor_data(facts, site):
             continue
         if _is_rebound(facts, site):
-            message = f"{quoted(site)} is rebound or resized here, which detach() cannot stand for."
+            message = f"{quoted(site)} is assigned to or resized here, so detach() cannot replace it."
             yield Finding(site, message, Kind.NOTE)
         elif any(site in known.once(hidden_writes) for known in (facts, facts.run) if known):
             message = (
-                f"{quoted(site)} stays: its storage changes between a forward pass and its backward call, "
-                "which detach() would make an error."
+                f"{quoted(site)} is kept: the tensor is modified between a forward pass and its backward call, "
+                "and with detach() that would raise an error."
             )
             yield Finding(site, message, Kind.NOTE)
         elif not _is_for_another_rule(facts, site):

@@ -1,8 +1,14 @@
-"""A deprecated function has a replacement that takes other arguments.
+"""A deprecated function is called, and its replacement takes different arguments.
 
-`cholesky`, `qr` and `chain_matmul` move to `torch.linalg`, and `upsample_nearest` and `upsample_bilinear` become
-`interpolate`. `torch.range` becomes `arange` where its bounds are whole numbers; it still includes its end, and still
-gives floats. A function whose replacement is not exact is left alone, with a note that names it.
+Why it is wrong: PyTorch warns about the old function, and may remove it.
+
+The fix: `cholesky`, `qr` and `chain_matmul` are rewritten with `torch.linalg`. `upsample_nearest` and
+`upsample_bilinear` become `interpolate`. `torch.range` becomes a `torch.arange` that still includes the end, and still
+returns floats.
+
+When it will not edit: if the replacement would not give exactly the same result, rlfix leaves a note that names it.
+That is the case for `torch.range` with bounds that may not be whole numbers, and for `lu`, `lu_solve`,
+`triangular_solve`, `assert_allclose`, `weight_norm` and `sdp_kernel`.
 
 Example:
     - steps = torch.range(0, len(states) - 1)
@@ -123,7 +129,7 @@ _INEXACT = {
     "torch.lu_solve": "torch.linalg.lu_solve, which takes its arguments in another order",
     "torch.triangular_solve": "torch.linalg.solve_triangular, which takes the matrix first and returns one tensor",
     "torch.testing.assert_allclose": "torch.testing.assert_close, which is stricter",
-    "torch.nn.utils.weight_norm": "torch.nn.utils.parametrizations.weight_norm, which names its parameters otherwise",
+    "torch.nn.utils.weight_norm": "torch.nn.utils.parametrizations.weight_norm, which gives its parameters new names",
     "torch.backends.cuda.sdp_kernel": "torch.nn.attention.sdpa_kernel, which takes a list of backends",
 }
 

@@ -1,7 +1,13 @@
-"""`torch.cuda.amp` and `torch.cpu.amp` are deprecated: `torch.amp` takes the device as an argument.
+"""The code uses `torch.cuda.amp` or `torch.cpu.amp`, which are deprecated.
 
-The old `autocast` had a fixed dtype, where the new one inherits it from an `autocast` around it, so the dtype is
-written out.
+Why it is wrong: PyTorch warns about both. `torch.amp` replaces them, and takes the device as an argument.
+
+The fix: `autocast`, `GradScaler`, `custom_fwd` and `custom_bwd` are taken from `torch.amp`, and given the device. The
+dtype of `autocast` is written out, because the old one had a fixed default, while the new one inherits it from an
+enclosing `autocast`.
+
+When it will not edit: the old name is left alone where it is a type or a base class, or is picked by a version check.
+So is `GradScaler` in a file that tests for it with `isinstance`, since the new scaler would fail that test.
 
 Example:
     - with torch.cpu.amp.autocast():

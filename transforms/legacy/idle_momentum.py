@@ -1,8 +1,13 @@
-"""One optimizer is stepped after each of two losses, and each loss leaves some of its parameters idle.
+"""One optimizer steps after each of two losses, and each loss reaches only some of its parameters.
 
-`zero_grad` once left them a gradient of zero, so momentum and weight decay moved them in the other loss's step too.
-Now they have none, and stay. This is only a note, and only for files that use `Variable`: today's behaviour is what
-most authors meant. `zero_grad(set_to_none=False)` brings the old one back.
+Why it is wrong: it may not be, but it trains differently than it once did. `zero_grad` used to leave a gradient of
+zero, so momentum and weight decay also updated the parameters that the loss did not reach. Their gradient is now
+`None`, and the step skips them.
+
+The fix: if you need the old behaviour, call `zero_grad(set_to_none=False)`.
+
+When it will not edit: this rule never edits, because today's behaviour is what most authors meant. It leaves a note,
+and only in files that use `Variable`.
 
 Example:
       head = nn.Linear(4, 1)
@@ -33,8 +38,8 @@ def find(facts: Facts) -> Iterator[Finding]:
             before, now = training.moved(first), training.moved(second)
             if before - now and now - before and not first.excludes(second):
                 message = (
-                    "This step now leaves alone the parameters that only the previous loss reached; "
-                    "momentum once moved them here too."
+                    "This step skips the parameters that only the previous loss reached. "
+                    "In older PyTorch, momentum and weight decay updated them here too."
                 )
                 yield Finding(site, message, Kind.NOTE)
 

@@ -1,9 +1,13 @@
-"""An element of a vector was once a Python number, and is handed to an environment or used as a key.
+"""An element of a tensor is passed to `env.step` or used as a dictionary key, as if it were a Python number.
 
-Today it is a tensor, which is not the same dictionary key, and which gym refuses as an action. `.item()` is added.
+Why it is wrong: indexing a vector once returned a Python number, and now returns a 0-dim tensor. A dictionary does not
+find the number's key with it, and gym refuses it as an action.
 
-Needs evidence unless it is read in the old way, through `.data`, from a vector of integers, and nothing else takes it
-for a tensor.
+The fix: `.item()` is added.
+
+When it will not edit: without a run, rlfix edits only an element that is read in the old way, through `.data`, from a
+vector of integers, and that nothing else uses as a tensor. Otherwise it waits for a run to show the error, since your
+own environment may expect a tensor.
 
 Example:
     - action = net(states).max(1)[1].data[0]

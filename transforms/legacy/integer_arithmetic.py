@@ -1,11 +1,16 @@
-"""Arithmetic on integer tensors and on masks has changed its meaning.
+"""Integer tensors are divided, or masks are added or subtracted, in a way that meant something else in old PyTorch.
 
-Division between integers once truncated. It now gives a float, and raises in place (`div_`, `/=`). Comparisons once
-gave bytes that could be added up or subtracted, and now give booleans, whose sum is their `or` and whose difference
-raises. It is repaired where the program shows what it needs: the quotient is used as an index, or the masks are
-subtracted or counted past one. Any other division in place gets advice, and so does a difference that is an index.
+Why it is wrong: dividing integers once truncated. It now returns a float, and raises an error in place (`div_`, `/=`).
+Comparisons once returned bytes, which could be counted. They now return booleans, for which `+` means `or`, and `-`
+raises an error.
 
-Anywhere else in a file that uses `Variable`, it is only a note, since today's result may well be the better one.
+The fix: a quotient that is used as an index gets `rounding_mode="trunc"`. Masks that are subtracted get `.float()`. A
+sum of masks that is used as a count, as in `(a + b) == 2`, gets `.byte()`. It gets `.long()` instead if it is also
+negated or used in a subtraction and is no index, since bytes cannot go below zero.
+
+When it will not edit: rlfix gives advice for any other in-place division, and for a difference of masks that is used as
+an index. For any other quotient or sum, today's result may well be the better one. rlfix leaves a note if the file uses
+`Variable`, and otherwise says nothing.
 
 Example:
       best = states.flatten().argmax()

@@ -1,7 +1,12 @@
-"""A factor stands before the tensors, as in `add_(alpha, x)`. These signatures warn.
+"""A scale factor is passed before the tensors, as in `add_(alpha, x)`.
 
-It moves to its keyword: `alpha` for `add` and `sub`, `value` for `addcmul` and `addcdiv`, and `beta` and `alpha` for
-`addmm` and its kin. Left alone, with a note, where the new order would swap calls that may have side effects.
+Why it is wrong: these signatures are deprecated, and PyTorch warns about them.
+
+The fix: the factor becomes a keyword argument. That is `alpha` for `add` and `sub`, `value` for `addcmul` and
+`addcdiv`, and `beta` and `alpha` for `addmm`, `addmv`, `addr`, `addbmm` and `baddbmm`.
+
+When it will not edit: if the factor and a tensor both come from calls that may have side effects, the fix would change
+the order of those calls. rlfix leaves a note.
 
 Example:
       net(states).mean().backward()
@@ -69,7 +74,7 @@ def _finding(facts: Facts, call: Call, form: tuple[str, ...]) -> Finding:
     given = list(zip(map(call.at, call.node.args), form, strict=True))
     factor_acts = any(may_have_effects(facts, site) for site, name in given if name)
     if factor_acts and any(may_have_effects(facts, site) for site, name in given if not name):
-        message = f"{quoted(call)} has a deprecated signature, but the new one would swap calls in its arguments."
+        message = f"{quoted(call)} has a deprecated signature, but the new one would reorder calls in its arguments."
         return Finding(call, message, Kind.NOTE)
 
     def transform(node: cst.Call) -> cst.Call:

@@ -1,7 +1,12 @@
 """A loss is given `size_average` or `reduce`, which `reduction` has replaced.
 
-`reduce=False` is `"none"`; otherwise `size_average=False` is `"sum"`, and the rest is `"mean"`, which was once spelled
-`"elementwise_mean"`. A switch that is not a literal is left alone, with a note.
+Why it is wrong: both arguments are deprecated, and PyTorch warns about them.
+
+The fix: `reduce=False` becomes `reduction="none"`. Otherwise, `size_average=False` becomes `"sum"`, and anything else
+becomes `"mean"`. The old value `"elementwise_mean"` becomes `"mean"` too.
+
+When it will not edit: if either argument is not a literal, or the call also has `reduction`, `*args` or `**kwargs`,
+rlfix leaves a note.
 
 Example:
     - loss = F.mse_loss(net(states)[:, 0], returns, size_average=False)
@@ -75,7 +80,7 @@ def _switches(call: Call, name: str) -> Iterator[Finding]:
         return
     is_plain = len(literals) == len(switches) and all(value in (True, False, None) for value in literals.values())
     if not is_plain or has_stars(call.node) or "reduction" in names:
-        message = f"{quoted(call)} has size_average or reduce, and the source does not settle which reduction that is."
+        message = f"{quoted(call)} has size_average or reduce, and the source does not show which reduction that is."
         yield Finding(call, message, Kind.NOTE)
         return
     off = {name for name, value in literals.items() if value is not None and not value}

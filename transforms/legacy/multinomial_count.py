@@ -1,7 +1,11 @@
-"""`multinomial()` is not told how many samples to draw, and raises.
+"""`multinomial()` is called without the number of samples.
 
-It once drew one. Needs evidence where the receiver is not known to be a tensor, and the program has a `multinomial` of
-its own.
+Why it is wrong: it once drew one sample by default. The argument is now required, so the call raises an error.
+
+The fix: `num_samples=1` is added.
+
+When it will not edit: if the object is not known to be a tensor, and the program defines a `multinomial` of its own,
+rlfix waits for a run.
 
 Example:
     - actions = states.softmax(1).multinomial()
@@ -42,7 +46,7 @@ def _lacks_count(call: Call) -> bool:
 
 def _finding(call: Call, proven: bool) -> Finding:
     fix = [Rewrite(call, lambda node: syntax.with_keyword(node, "num_samples", "1"))]
-    return Finding(call, f"{quoted(call)} once drew one sample, and now needs the count.", safe_if(proven), fix)
+    return Finding(call, f"{quoted(call)} once drew one sample, and now needs num_samples.", safe_if(proven), fix)
 
 
 RULE = Rule("RLF412", "multinomial-count", find, errors=('arguments: "num_samples"',))

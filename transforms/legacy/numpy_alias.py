@@ -1,7 +1,13 @@
-"""A name that NumPy has removed, such as `np.float`, raises.
+"""The code uses a name that NumPy has removed, such as `np.float`.
 
-`np.float`, `np.int`, `np.complex`, `np.object` and `np.str` were the builtins themselves, and went in NumPy 1.24.
-`np.float_`, `np.Inf`, `np.product` and their kin went in 2.0. `np.bool` and `np.long` are back, and are left alone.
+Why it is wrong: the name raises an `AttributeError`. `np.float`, `np.int`, `np.complex`, `np.object` and `np.str` were
+removed in NumPy 1.24. `np.float_`, `np.Inf`, `np.product` and others were removed in 2.0.
+
+The fix: the first group were Python's builtins, so `np.float` becomes `float`. The others get their current names, such
+as `np.float64`, `np.inf` and `np.prod`.
+
+When it will not edit: if the file shadows the builtin, rlfix gives advice. A name that the file restores, as with
+`np.float = float`, or picks by a version check, is left alone. So are `np.bool` and `np.long`, which NumPy 2 has again.
 
 Example:
       import numpy as np
@@ -65,7 +71,7 @@ def _finding(site: Site[ast.Attribute]) -> Finding:
         return Finding(site, message, Kind.SAFE, [fix])
     builtin = BUILTINS[name]
     if _is_hidden(site, builtin):
-        return advice(site, message, f"It was the builtin {builtin}, which this file hides; use builtins.{builtin}.")
+        return advice(site, message, f"It was the builtin {builtin}, which is shadowed here; use builtins.{builtin}.")
     return Finding(site, message, Kind.SAFE, [Rewrite(site, lambda _: cst.Name(builtin))])
 
 

@@ -1,7 +1,12 @@
-"""`np.array(x, copy=False)` raises in NumPy 2 whenever it has to copy.
+"""The code calls `np.array(x, copy=False)`.
 
-It once meant "copy only if needed", which is what `np.asarray` does in every version. With `subok` or `ndmin`, which
-`asarray` does not take, it gets advice.
+Why it is wrong: `copy=False` once meant "copy only if needed". In NumPy 2 it means "never copy", and raises an error
+whenever a copy is needed.
+
+The fix: the call becomes `np.asarray(x)`, which copies only if needed in every version.
+
+When it will not edit: if the call has an argument that `asarray` does not take, such as `subok` or `ndmin`, rlfix gives
+advice.
 
 Example:
       import numpy as np

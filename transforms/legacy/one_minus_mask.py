@@ -1,8 +1,13 @@
-"""A boolean mask is subtracted from 1, which raises.
+"""A boolean mask is subtracted from 1.
 
-Comparisons gave bytes before PyTorch 1.2. `1 - mask` becomes `~mask`. Where the result is added to or subtracted from,
-it must stay a number, and the mask is cast instead; so it is for `1.0 - mask`. A number that then becomes an index
-gets advice.
+Why it is wrong: comparisons returned bytes before PyTorch 1.2, and `1 - mask` inverted them. They now return booleans,
+and subtracting those raises an error.
+
+The fix: `1 - mask` becomes `~mask`. If the result goes into a sum or a difference, it has to stay a number, so the mask
+gets `.long()` instead. In `1.0 - mask`, the mask gets `.float()`, unless the result is an index.
+
+When it will not edit: if the result goes into a sum or a difference and is then used as an index, it could be meant as
+a mask or as positions. rlfix gives advice.
 
 Example:
       done = returns > 0

@@ -1,7 +1,11 @@
-"""A subclass of one of torch's optimizers presets `state["step"]` to a number, and torch's own `step` raises.
+"""A subclass of a PyTorch optimizer sets `state["step"]` to 0, as the shared optimizers of A3C do.
 
-Shared optimizers for A3C do this. The count has been a tensor since PyTorch 1.12. A subclass that does the whole update
-itself is left alone.
+Why it is wrong: the step count has been a tensor since PyTorch 1.12, and the inherited `step` method raises an error
+for a Python number.
+
+The fix: the count starts as `torch.tensor(0.0)`.
+
+When it will not edit: a subclass whose own `step` does the whole update works with a number, and is left alone.
 
 Example:
       class SharedAdam(torch.optim.Adam):

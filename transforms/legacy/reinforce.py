@@ -1,7 +1,13 @@
-"""`action.reinforce(reward)` has been removed, and raises.
+"""The code calls `action.reinforce(reward)`, which has been removed.
 
-Sampling once was a node of the graph, and `reinforce` told it its reward. Today the log-probability is kept when the
-action is drawn, and `-log_prob * reward` is the loss. That changes what the program stores, so it is left to you.
+Why it is wrong: a sampled action was once part of the graph, and `reinforce` gave it its reward. Today a sample has no
+graph, and the call raises an error.
+
+The fix: sample from a distribution such as `Categorical`, keep `log_prob(action)`, and use `-log_prob * reward` as the
+loss.
+
+When it will not edit: this rule never edits, because the fix changes what the program stores for each action. It gives
+advice.
 
 Example:
       action = net(states).softmax(0).t().multinomial(1)

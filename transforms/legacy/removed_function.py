@@ -1,8 +1,15 @@
-"""A function has been removed from torch, and raises.
+"""A function is called that has been removed from PyTorch.
 
-`solve`, `gesv`, `symeig`, `potrf` and `matrix_rank` are written with `torch.linalg`. `solve` took the right-hand side
-first and also returned the factorisation, so it is rewritten only where that is not used; `symeig` and `potrf` keep to
-the upper triangle. Where the replacement gives something else, as for `eig`, `lstsq` and `rfft`, it is named as advice.
+Why it is wrong: the call raises an error. The replacements differ in the order of their arguments, in their defaults or
+in their results, so a new name is not enough.
+
+The fix: `solve`, `gesv`, `symeig`, `potrf` and `matrix_rank` are rewritten with `torch.linalg`. The arguments of
+`solve` are swapped, since it took the right-hand side first. `symeig` and `potrf` keep their default of the upper
+triangle.
+
+When it will not edit: the old `solve` also returned the LU factorisation, so it is rewritten only if that is not used.
+There, and where the replacement returns something else, as for `eig`, `lstsq` and `rfft`, rlfix gives advice that names
+the replacement.
 
 Example:
     - weights, _ = torch.solve(states.t() @ returns[:, None], states.t() @ states)

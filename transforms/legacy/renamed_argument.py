@@ -1,7 +1,12 @@
-"""A keyword argument has been renamed, and the old name raises.
+"""A call uses the old keyword argument `async` or `retain_variables`.
 
-`async`, a reserved word since Python 3.7, is `non_blocking`. `retain_variables` is `retain_graph`. An `async` that is
-passed to anything but a tensor's method gets advice.
+Why it is wrong: `async` has been a reserved word since Python 3.7, so the file does not even parse. `backward` no
+longer accepts `retain_variables`.
+
+The fix: `async` becomes `non_blocking`, and `retain_variables` becomes `retain_graph`.
+
+When it will not edit: rlfix gives advice if `async` is passed to anything but a tensor's `cuda`, `to`, `type` or
+`copy_`, and if a call has both the old name and the new one.
 
 Example:
     - inputs = torch.empty(6, 4).copy_(states, async=True)

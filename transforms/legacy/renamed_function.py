@@ -1,7 +1,12 @@
-"""A function has been renamed, and the old name is deprecated.
+"""A function is called by an old name, which is deprecated.
 
-`clip_grad_norm` and the initialisers of `torch.nn.init` gained an underscore, since they work in place. `upsample` is
-`interpolate`, `ger` is `outer`, `NLLLoss2d` is `NLLLoss`, and functorch's transforms are in `torch.func`.
+Why it is wrong: the old name may warn, and a later PyTorch may remove it.
+
+The fix: the new name is used. `clip_grad_norm` and the initialisers in `torch.nn.init` gain a trailing underscore,
+since they work in place. `upsample` becomes `interpolate`, `ger` becomes `outer`, `NLLLoss2d` becomes `NLLLoss`, and
+the transforms of `functorch` move to `torch.func`.
+
+When it will not edit: code that picks the old name on purpose, after a version check or a failed import, is left alone.
 
 Example:
       net(states).mean().backward()

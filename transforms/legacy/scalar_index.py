@@ -1,9 +1,13 @@
-"""A scalar is indexed with `[0]`, as in `loss.data[0]` or `loss.numpy()[0]`.
+"""A 0-dim tensor is indexed with `[0]`, as in `loss.data[0]` or `loss.numpy()[0]`.
 
-Reductions once gave one dimension, and now give none. The number is read with `.item()`. A `[0]` that picks a row is
-left alone.
+Why it is wrong: reductions such as `mean()` once returned a vector with one element. They now return a tensor with no
+dimension, and indexing that raises an error.
 
-Needs evidence where the rank is not known, unless the same value is what `backward` is called on.
+The fix: the number is read with `.item()`.
+
+When it will not edit: a `[0]` that picks a row is left alone. If the source does not show how many dimensions the
+tensor has, rlfix waits for a run. The exception is `loss.data[0]` where `loss.backward()` is called too, since that
+call proves that the loss has one element.
 
 Example:
       loss = net(states).mean()

@@ -1,7 +1,11 @@
-"""A `softmax` without `dim` normalises along an axis that was hardly meant.
+"""A `softmax` without `dim` normalises along an axis that was probably not meant.
 
-torch takes the first axis of a tensor with three, which is usually time or the batch. Along an axis of one element,
-every probability is 1, and nothing learns. Only the author knows the axis, so this is advice.
+Why it is wrong: for an input with three dimensions, PyTorch picks the first, which is usually time or the batch. And if
+the axis that it picks has one element, every probability is 1, and nothing is learned.
+
+The fix: pass the `dim` that you meant. rlfix shows a patch for each axis that has more than one element.
+
+When it will not edit: this rule never edits by itself, because only you know the axis. It gives advice.
 
 Example:
       probabilities = F.softmax(states.unsqueeze(0))
@@ -23,9 +27,9 @@ def find(facts: Facts) -> Iterator[Finding]:
     for softmax in softmaxes(facts):
         if shape := softmax.suspect:
             axis, last = implicit_axis(len(shape)), len(shape) - 1
-            message = f"{quoted(softmax.call)} is given {shape_text(shape)}, and torch normalises axis {axis}."
+            message = f"{quoted(softmax.call)} gets shape {shape_text(shape)}, so torch normalises axis {axis}."
             if shape[axis] == 1:
-                message += " That has one element, so the result is the same for any input."
+                message += " That axis has one element, so the result is the same for any input."
             readings = (
                 Reading(f"Normalise axis {dim}.", softmax.along(-1 if dim == last else dim), ["loss values"])
                 for dim in reversed(range(len(shape)))

@@ -1,10 +1,14 @@
-"""`softmax`, `log_softmax` or `softmin` is not told its dimension, and warns.
+"""`softmax`, `log_softmax` or `softmin` is called without `dim`.
 
-torch then takes dimension 0 of a tensor with 0, 1 or 3 dimensions, and dimension 1 of any other. The same choice is
-written out: as `dim=-1` for vectors and matrices, since that is right for both.
+Why it is wrong: PyTorch warns, and picks the dimension itself. It takes dimension 0 if the input has 0, 1 or 3
+dimensions, and dimension 1 otherwise.
 
-It is edited only where the rank is known for every call, from the source or from a run that made that call. Any other
-gets a note. Where torch's choice looks like a fault, RLF428 reports it.
+The fix: the dimension that PyTorch picks is written out. For vectors and matrices it is written as `dim=-1`, which is
+right for both. The layers, such as `nn.Softmax()`, get the same fix.
+
+When it will not edit: rlfix must know the number of dimensions for every call, from the source or from a run that made
+that call, and one `dim` must fit them all. Otherwise it leaves a note. If PyTorch's choice looks like a mistake, RLF428
+reports it instead.
 
 Example:
     - probabilities = F.softmax(states)

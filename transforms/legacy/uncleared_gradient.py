@@ -1,10 +1,15 @@
-"""A gradient outlives its step, and is applied again by the next.
+"""A model's gradients are never cleared, so each optimizer step applies the earlier gradients again.
 
-`zero_grad` once zeroed gradients in place, and now sets them to None. An A3C worker that lends its gradients to a
-shared model was cleared along with it; today its own add up for ever. The worker is given a `zero_grad` of its own.
+Why it is wrong: gradients accumulate until `zero_grad` clears them. An A3C worker shares its gradients with a global
+model, as in `shared.grad = own.grad`. `zero_grad` once zeroed them in place, which cleared both models. It now sets the
+global model's gradients to `None`, so the worker's keep growing.
 
-Only advice where nothing is lent and `zero_grad` is simply missing. Several backward calls before one step are
-deliberate accumulation, and are left alone.
+The fix: the worker gets a `zero_grad()` call of its own, right after the existing one.
+
+When it will not edit:
+- If no gradients are shared and `zero_grad` is simply missing, rlfix gives advice, and only after a run has shown it.
+- If the function that calls `backward` has no `zero_grad` call, or no variable for the worker, rlfix gives advice.
+- Several backward calls before one step are deliberate gradient accumulation, and are left alone.
 
 Example:
       worker = nn.Linear(4, 1)
@@ -40,7 +45,10 @@ def find(facts: Facts) -> Iterator[Finding]:
                 continue
             message = _MESSAGE
             if loans:
-                message += f" zero_grad no longer reaches them through the loan at {line_of(loans[0].site, site)}."
+                message += (
+                    f" They are shared with another model at {line_of(loans[0].site, site)}, "
+                    "but that model's zero_grad no longer clears them."
+                )
             assumes = [] if facts.is_exact else [Unzeroed(leaves)]
             if fix := _clearing(facts, training, backward, {loan.owner for loan in loans}):
                 yield Finding(fix.anchor, message, Kind.SAFE, [fix], site, may_change=["feeds"], assumes=assumes)

@@ -1,10 +1,16 @@
-"""`Variable` has been a way to say `detach()` since PyTorch 0.4.
+"""The code uses `torch.autograd.Variable`, which is deprecated.
 
-`Variable(x)` becomes `x.detach()`, or plain `x` where `x` has no graph. `requires_grad` is kept. `volatile`, which is
-ignored today, is dropped; where that spoils a target, RLF405 repairs it first. As a type, `Variable` becomes
-`torch.Tensor`. A wrapper of the program's own keeps its name and whatever else it does.
+Why it is wrong: tensors have done the work of `Variable` since PyTorch 0.4. Today `Variable(x)` only detaches `x`,
+which its name hides, and `volatile` is ignored.
 
-A function that calls itself with `x.data` whenever `x` is a `Variable` never ends today, and gets advice.
+The fix: `Variable(x)` becomes `x.detach()`, or plain `x` where `x` has no graph. `requires_grad` is kept. `volatile` is
+dropped; if a target relied on it, RLF405 repairs that first. In an annotation or in `isinstance`, `Variable` becomes
+`torch.Tensor`. If you have your own wrapper around `Variable`, it keeps its name and whatever else it does.
+
+When it will not edit:
+- A function that calls itself with `x.data` whenever `x` is a `Variable` never ends today. rlfix gives advice.
+- If the argument is not a tensor, if `volatile` is computed by a call that may have side effects, or if the arguments
+  are hidden in `*args` outside a simple wrapper, rlfix leaves a note.
 
 Example:
     - from torch.autograd import Variable
@@ -87,7 +93,7 @@ def _call(facts: Facts, call: Call) -> Finding:
     given = bind(call, ("data", "requires_grad", "volatile")) if call.node.args else None
     volatile = given.get("volatile") if given else None
     if not given or facts.is_tensor(given["data"]) is False or (volatile and may_have_effects(facts, volatile)):
-        return Finding(call, f"{quoted(call)} is not given a tensor and plain flags, and is left as it is.", Kind.NOTE)
+        return Finding(call, f"{quoted(call)} is kept: its arguments are not a tensor and simple flags.", Kind.NOTE)
     required = flag(given, "requires_grad", default=False)
     if required is False:
         return Finding(call, _MESSAGE, Kind.SAFE, [partial(_as_constant, facts, call, given["data"])])

@@ -1,8 +1,12 @@
-"""The program's own subclass of `Variable` has an `__init__` that is never called today.
+"""The program defines a subclass of `Variable` with its own `__init__`.
 
-Calling such a class gives a plain tensor, so whatever its `__init__` did, usually a move to the GPU, is silently
-skipped. It becomes a function of the same name. It gets advice if it has other members, or if a file that is analysed
-with it does anything but call it.
+Why it is wrong: calling such a class now returns a plain tensor, and `__init__` is never called. Whatever it did,
+usually a move to the GPU, is silently skipped.
+
+The fix: the class becomes a function of the same name.
+
+When it will not edit: rlfix gives advice if the class has other members, if its `__init__` uses `self` or does not end
+by calling `super().__init__`, or if any of the checked files does something with the class other than call it.
 
 Example:
     - class Variable(torch.autograd.Variable):

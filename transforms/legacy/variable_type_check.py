@@ -1,7 +1,11 @@
-"""`type(x) == Variable` is never true today, so the branch for tensors is silently skipped.
+"""The code tests `type(x) == Variable`, which is never true today.
 
-`Variable(...)` returns a `torch.Tensor`. The test becomes `isinstance`; among other types, `Variable` becomes
-`torch.Tensor`. Where the test decides a move to the GPU it gets advice, since it once told tensors from variables.
+Why it is wrong: `Variable(...)` now returns a `torch.Tensor`, so the branch that was meant for it is silently skipped.
+
+The fix: the test becomes `isinstance(x, torch.Tensor)`. In a list of several types, `Variable` becomes `torch.Tensor`.
+
+When it will not edit: if the test decides whether something is moved to the GPU, it was there to tell tensors from
+variables, which is no longer possible. rlfix gives advice.
 
 Example:
     - from torch.autograd import Variable
@@ -43,7 +47,7 @@ def find(facts: Facts) -> Iterator[Finding]:
         types = [facts.name(side.at(x)) for x in getattr(side.node, "elts", ())]
         if "torch.Tensor" in types:  # it works as it is
             continue
-        message = f"{quoted(test)} no longer finds a Variable: their type is torch.Tensor."
+        message = f"{quoted(test)} no longer detects a Variable, because Variable(...) returns a torch.Tensor."
         if _decides_a_move(test):
             choice = "Test isinstance(..., torch.Tensor), and move the tensor to its device in either case."
             yield advice(test, message, choice)

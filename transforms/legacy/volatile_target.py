@@ -1,9 +1,13 @@
-"""A value that was computed from a `volatile` input reaches a loss with its graph.
+"""A value that was computed from a `volatile=True` input goes into a loss with its graph.
 
-`volatile=True` once switched gradients off for all that followed, and is ignored today. A target then pulls its own
-network along, with no error. It is detached where the program cleared the flag, or else where it enters the loss.
+Why it is wrong: `volatile=True` once disabled gradients for everything computed from that input, and is ignored today.
+The loss now backpropagates through the target as well as the prediction. Nothing raises, but the network learns
+something else.
 
-Left alone where the target's networks are not trained by that loss, since the learning is then as it was.
+The fix: the value is detached where the program sets `.volatile = False`, or else where it enters the loss.
+
+When it will not edit: if the loss does not train the network that computed the target, it learns as it always did, and
+the code is left alone. If there is no expression to put `.detach()` on, rlfix gives advice.
 
 Example:
     - from torch.autograd import Variable

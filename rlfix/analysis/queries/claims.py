@@ -63,7 +63,7 @@ class Unused(Claim):
 class Unreached(Claim):
     """No backward call that was not followed runs through the subject: parameters, or any part of a graph."""
 
-    otherwise = "send gradients this way"
+    otherwise = "backpropagate through it"
 
     def falls_to(self, gap: Gap, subjects: set[Node]) -> bool:
         return gap.exposed is None or not subjects.isdisjoint(upstream(gap.nodes, possible_inputs))
@@ -72,7 +72,7 @@ class Unreached(Claim):
 class Unmoved(Claim):
     """Nothing has moved the subject, a module's weights or a tensor that an object holds, `until` that event."""
 
-    otherwise = "move it"
+    otherwise = "move it to the GPU"
 
     def falls_to(self, gap: Gap, subjects: set[Node]) -> bool:
         return gap.may_change(self.until) and (gap.exposed is None or not subjects.isdisjoint(gap.held))
@@ -99,7 +99,7 @@ class Uncleared(Claim):
 class Unmuted(Claim):
     """No unknown caller has switched gradients off. One that leads on to a backward call has not."""
 
-    otherwise = "switch gradients off"
+    otherwise = "disable gradients with torch.no_grad()"
 
     def subjects_in(self, trace: Trace) -> set[Node]:
         return set() if any(trace.every(Backward)) else super().subjects_in(trace)
@@ -164,13 +164,13 @@ def doubt_in_words(doubt: Doubt, beside: AnySite) -> str:
     if site is not None and site.module is not beside.module:
         where += f" of {site.module.path.name}"
     unseen = {
-        "call": f"The call at {where} is not followed, and",
-        "name": f"What is looked up by name at {where} is not known, and",
-        "caller": "Its callers are not known, and",
-        "depth": f"The call at {where} is too deep to follow, and",
-        "gradients": f"What is done with gradients at {where} is not followed, and",
-        "branch": "A branch that is not followed",
-        "budget": "What comes after the analysis ran out of budget",
-        "run stopped": "What the stopped run did not get to",
+        "call": f"rlfix cannot see into the call at {where}, which",
+        "name": f"rlfix cannot tell what is looked up by name at {where}, and that code",
+        "caller": "rlfix cannot see who calls this code, and a caller",
+        "depth": f"The call at {where} is nested too deeply for rlfix to follow, and",
+        "gradients": f"rlfix cannot follow what is done with gradients at {where}, and that code",
+        "branch": "A branch that rlfix did not follow",
+        "budget": "The program is too long for rlfix to follow to its end, and the rest",
+        "run stopped": "The run was stopped early, and the rest of the program",
     }[doubt.gap.why]
     return f"{unseen} may {doubt.claim.otherwise}."
