@@ -1,11 +1,16 @@
-"""A typed constructor is given what is already a tensor, on another device or of another type.
+"""A constructor such as `torch.FloatTensor` is given a tensor of another type, or on another device.
 
-`torch.FloatTensor(x)` converts lists and arrays, but takes a tensor only if there is nothing to convert. The tensor is
-cast instead. It stays on the GPU if it is there, and keeps its graph, as it would have on the CPU.
-Where the source does not show that it is always a tensor, `torch.as_tensor` takes the constructor's place.
+Why it is wrong: these constructors convert lists and arrays. They accept a tensor only if there is nothing to convert,
+and otherwise raise an error.
 
-Advice where no device would have taken it, and there are two readings: a tensor of another type with a graph, which
-may be meant as a constant, and a single whole number, which may be meant as a size.
+The fix: the tensor is cast instead, as in `x.float()`. It stays on the GPU if it is there, and keeps its graph, as it
+would have on the CPU. If the source does not show that the argument is always a tensor, it goes through
+`torch.as_tensor` first.
+
+When it will not edit: two cases fail on every device, and can be meant in two ways. rlfix gives advice, with both
+patches.
+- A tensor of another type that requires grad may be meant to be trained through, or to be a constant.
+- A 0-dim integer tensor of another type may be meant as a value, or as a size.
 
 Example:
       net.cuda()

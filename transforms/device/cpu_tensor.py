@@ -1,17 +1,21 @@
-"""A tensor that is made on the CPU meets one on the GPU.
+"""A tensor that was created on the CPU is used together with one on the GPU.
 
-The constructor is given `device=`. `from_numpy` and the typed constructors take none and get `.to()`, and so do
-random numbers, which another device would draw differently. The device comes from a tensor or a variable that is in
-scope, so that the program still runs without a GPU.
+Why it is wrong: the operands of an operation must be on the same device, so PyTorch raises an error.
 
-A move makes a copy. So the tensor is moved where it is made, or where it is handed on, only if the source shows every
-use of that copy, each can take a GPU tensor, and no write is meant to pass between the copy and the original or an
-array that shares its memory. Otherwise it is moved at the operation that refuses it, which only reads it. A replay
-buffer stays in host memory, and what is taken from it is moved.
+The fix: the constructor gets `device=`. `from_numpy` and typed constructors such as `FloatTensor` get `.to()` instead.
+So do random numbers, because the GPU would draw different ones, and so does a network that is never moved. The device
+is taken from a tensor or variable in scope, so the program still runs without a GPU.
 
-A network that is never moved gets `.to()` too, unless it is also run on CPU data. Advice where only some of its layers
-were left on the CPU, where the program sent the tensor to the CPU itself, and where the refused operation writes to a
-tensor that cannot be moved.
+Moving a tensor copies it. rlfix therefore moves it where it is created, or passed on, only if the source shows that
+every later use accepts a GPU tensor, and that no write has to reach the original or an array that shares its memory.
+Otherwise it moves the tensor at the operation that fails. A replay buffer stays on the CPU, and its samples are moved.
+
+When it will not edit: if the tensor may be 0-dim, which PyTorch accepts from the CPU, rlfix waits for a run. It gives
+advice if:
+- only some layers of a network are on the CPU, or the network is also run on CPU data;
+- the program itself sent the tensor to the CPU;
+- the failing operation writes to a tensor that cannot be moved earlier;
+- nothing in scope names the device.
 
 Example:
       device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
@@ -39,7 +43,7 @@ from ._moving import may_move_argument, may_move_as_made, may_move_weights
 _TAKE_A_DEVICE = {f"torch.{name}" for name in (*FACTORIES, "tensor", "as_tensor")}
 _MOVE_THE_TENSOR = ("Move it with .to(device), or keep the other operand on the CPU too.",)
 _MOVE_THE_TARGET = (
-    "Move it where it is made. It is written to here, and .to(device) would send the write to a copy.",
+    "Move it where it is created. It is modified in place here, so .to(device) here would only modify a copy.",
     "Or bring the other operands back with .cpu().",
 )
 _MOVE_THE_MODULE = (
@@ -82,7 +86,7 @@ def _unmoved_module(facts: Facts, case: Misplaced, site: AnySite) -> Finding:
     made_by = next(node.path[: node.path.index(site) + 1] for node in case.history if site in node.path)
     if fix is None or may_move_weights(facts, made_by):
         return _finding(case, site, fix, _MOVE_THE_MODULE[:1])
-    moved = Reading("Move the module, and then the CPU data that it is also run on.", [fix])
+    moved = Reading("Move the module. It is also run on CPU data, which then has to be moved too.", [fix])
     return _finding(case, site, None, (moved, "Or keep it on the CPU, and bring this input back with .cpu()."))
 
 

@@ -1,11 +1,16 @@
-"""The result of a tensor's `.to()` is thrown away.
+"""The result of a tensor's `.to()` or `.cuda()` is thrown away.
 
-A module is moved in place; a tensor is not. The moved tensor is assigned to the variable.
+Why it is wrong: these methods move a module in place, but for a tensor they return a copy. The variable still holds the
+CPU tensor, which raises a device error later.
 
-Only where the source shows that every later use can take the copy, and that no write is meant to pass between the two.
-Otherwise the tensor is moved where it is used (RLF501).
+The fix: the result is assigned to the variable.
 
-Advice where the tensor is a leaf that an optimizer may hold, or is only the variable of a loop over others.
+When it will not edit:
+- The source must show that every later use accepts the copy, and that no write has to pass between the copy and the
+  original. Otherwise RLF501 moves the tensor where it is used.
+- rlfix gives advice if the tensor is a leaf that an optimizer may hold, or if the assignment would not reach the code
+  that needs it, as in `for x in tensors: x.cuda()`.
+- If the tensor may be 0-dim, which PyTorch accepts from the CPU, rlfix waits for a run.
 
 Example:
       net.cuda()
@@ -30,8 +35,8 @@ from ._misplaced import MIXED_ERRORS, Misplaced, caused_by
 def find(facts: Facts) -> Iterator[Finding]:
     for case, call in caused_by(facts, "discarded move"):
         message = (
-            f"{quoted(call)} gives a moved copy, which is thrown away; "
-            f"the CPU tensor meets a GPU one at {line_of(case.meeting, call)}."
+            f"{quoted(call)} returns a copy, which is thrown away. "
+            f"The tensor stays on the CPU, and meets a GPU tensor at {line_of(case.meeting, call)}."
         )
         if _can_be_rebound(case, call) and not any(node.leaf for node in case.history):
             fix = [Rewrite(call.statement, _assigned)]

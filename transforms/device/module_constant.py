@@ -1,9 +1,13 @@
-"""A constant is kept on a module as a plain attribute, which `Module.to` leaves behind.
+"""A module keeps a constant tensor in a plain attribute, so the tensor stays on the CPU when the module is moved.
 
-It becomes a buffer, which moves with the module. The buffer is not persistent, so that old checkpoints still load.
+Why it is wrong: `Module.to` and `Module.cuda` move only parameters and buffers. The constant then raises a device error
+when it is used with a GPU tensor.
 
-Only where the source shows that the module is moved as a whole, that every use of the constant can take a GPU tensor,
-and that it shares its memory with nothing that changes. Otherwise it is moved where it is used (RLF501).
+The fix: it is registered as a buffer, with `persistent=False` so that old checkpoints still load.
+
+When it will not edit: the source must show that the module is moved as a whole, that every use of the constant accepts
+a GPU tensor, and that it shares its memory with nothing that changes. Otherwise RLF501 moves it where it is used. If
+the constant may be 0-dim, which PyTorch accepts from the CPU, rlfix waits for a run.
 
 Example:
       class Scaled(nn.Module):

@@ -1,13 +1,17 @@
-"""A parameter is made on the CPU and then moved, so the variable holds a copy that is no parameter.
+"""A parameter is created on the CPU and then moved, so the variable holds a copy that is not a leaf.
 
-An optimizer refuses the copy; on a module it is silently left out of `parameters()`, and never learns. The move goes
-inside the parameter.
+Why it is wrong: an optimizer raises an error for a non-leaf tensor. As an attribute of a module, the copy is silently
+left out of `parameters()`, and never learns.
 
-That changes what is learned, so it is written only where the program gives the copy, or the parameters of its module,
-to an optimizer. It is advice, with the patch shown, on a module that is not seen to be trained, and where the copy is
-later replaced or written to in a way that a parameter would refuse.
+The fix: the tensor is put on the device first, and made a parameter there, as in `nn.Parameter(x.to(device))`. Random
+numbers are still drawn on the CPU, so they stay the same.
 
-Left alone where the copy is neither optimized nor kept on a module, as with the input of a gradient penalty.
+When it will not edit: the fix changes what is learned, so the program must give the copy, or the parameters of its
+module, to an optimizer.
+- rlfix gives advice, with the patch, if it does not see the module being trained, or if the copy is later replaced or
+  modified in a way that a parameter does not allow.
+- If the source does not show that the device is a GPU, rlfix waits for a run.
+- A copy that is neither optimized nor kept on a module, such as the input of a gradient penalty, is left alone.
 
 Example:
     - log_alpha = torch.zeros(1, requires_grad=True).to("cuda")
@@ -57,7 +61,7 @@ def find(facts: Facts) -> Iterator[Finding]:
         transform = _inside if is_parameter or callee == VARIABLE else _on_device(callee, made, move)
         if not transform or not (optimizer or owners) or (is_parameter and not made.node.args) or _casts(facts, move):
             continue
-        message = f"{quoted(move)} is a copy of the parameter, and no leaf, so no optimizer can train it."
+        message = f"{quoted(move)} is a copy of the parameter, not a leaf tensor, so no optimizer can train it."
         fix = [Rewrite(move, transform)]
         if change := _change_that_a_leaf_refuses(facts.source, move):
             if any(node.device == "gpu" for node in copies):

@@ -1,12 +1,17 @@
-"""NumPy is given a tensor that is on the GPU, or has a graph.
+"""A tensor that requires grad, or is on the GPU, is converted to NumPy.
 
-`.detach()` and `.cpu()` are added, whichever is needed.
+Why it is wrong: NumPy can neither track gradients nor read GPU memory, so PyTorch raises an error.
 
-`.detach()` is added only where the source shows all that becomes of the array, and it goes into no loss as a term, or
-as its only way to the parameters (RLF102): detaching there would hide the error and learn nothing.
+The fix: `.detach()`, `.cpu()` or both are added, whichever is needed. The 0-dim tensors of a list get `.item()`.
 
-`.cpu()` makes a copy, where `.numpy()` alone shares the tensor's memory. So it is added only where neither of the two
-is written to while the other is still read. Otherwise the finding is advice, with the patch shown.
+When it will not edit:
+- If the array goes into a loss, as a term or as its only path to the parameters, `.detach()` would hide the error and
+  that part would learn nothing. RLF102 reports it instead. If rlfix cannot see all that becomes of the array, it gives
+  advice.
+- `.numpy()` shares the tensor's memory, but `.cpu()` makes a copy. If one of the two may be written to while the other
+  is still read, rlfix gives advice, with the patch.
+- If only `.detach()` is missing, and the function's callers are unknown, they may call it under `torch.no_grad()`,
+  where it works. rlfix leaves a note, unless the code goes on to call `backward` or the error was really raised.
 
 Example:
       values = net(states)
@@ -72,7 +77,7 @@ def _release(facts: Facts, call: Site[ast.Call], operand: AnySite) -> Iterator[F
     why = " and ".join("has a graph" if step == "detach" else "is on the GPU" for step in steps)
     message = f"{quoted(operand)} {why}, so NumPy cannot take it."
     if "detach" in steps and _is_cut_at(call, (cut for _, cut in facts.source.once(doubtful_terms))):
-        yield advice(call, f"{message} It goes on into the loss.", "Compute this term with torch operations.")
+        yield advice(call, f"{message} The loss uses the result.", "Compute this term with torch operations.")
         return
     is_method = operand is method_call(call, "numpy")
     fix = [Rewrite(operand, _taking(steps))] if is_method else releaser.rewrites(operand)
@@ -80,7 +85,7 @@ def _release(facts: Facts, call: Site[ast.Call], operand: AnySite) -> Iterator[F
         return
     if "cpu" in steps and (link := _link(facts, call, operand)):
         copied = Reading("If a copy will do, bring it to the CPU.", fix)
-        yield advice(call, f"{message} {link}, and .cpu() would part them.", _KEEP_THE_LINK, copied)
+        yield advice(call, f"{message} {link}, but .cpu() makes a copy.", _KEEP_THE_LINK, copied)
     else:
         assumes: list[Claim] = [Unused(call)] if "detach" in steps else []
         if steps == ["detach"]:

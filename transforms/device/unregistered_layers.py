@@ -1,12 +1,15 @@
-"""A module keeps its layers in a plain list, which `Module.to` and `Module.parameters` do not look into.
+"""A module keeps its layers in a plain Python list.
 
-An `nn.ModuleList` moves the layers and trains them. Moving each by hand leaves them out of the optimizer, as they are
-on the CPU, which is right for fixed priors and random features. The two learn differently, so the finding is advice,
-with both patches.
+Why it is wrong: `Module.to` and `Module.parameters` do not look into a list. The layers stay on the CPU, where they
+raise a device error, and the optimizer does not get them.
 
-It is repaired where the program rules one out. Layers that an optimizer already has, or that never get a gradient, are
-moved by hand. The list becomes an `nn.ModuleList` where the optimizer would otherwise have no parameter at all, which
-is an error on any device. The layers then appear in `state_dict`, which older checkpoints lack.
+The fix: if the optimizer would otherwise have no parameters at all, which is an error on any device, the list becomes
+an `nn.ModuleList`. The layers then appear in `state_dict`, and older checkpoints will lack them. If the layers are
+already in an optimizer, or never get a gradient, each is moved with `.to(device)` instead.
+
+When it will not edit: in any other case both fixes run, but they learn differently. An `nn.ModuleList` trains the
+layers. Moving each one leaves them untrained, as they are on the CPU, which is right for fixed priors and random
+features. rlfix gives advice, with both patches.
 
 Example:
       device = torch.device("cuda")
@@ -41,7 +44,7 @@ from ._misplaced import MIXED_ERRORS, Misplaced, caused_by
 
 _EMPTY = "optimizer got an empty parameter list"
 _TRAIN = "To train them with the module, keep them in an nn.ModuleList."
-_OTHERS = "More of its layers are in no optimizer, and need the like."
+_OTHERS = "Other layers of this network are in no optimizer either, and need the same fix."
 _MOVE = "To keep them out of the module's parameters, move each with .to(device)."
 
 
