@@ -35,7 +35,7 @@ MEANT = {
     "scalar/log-cosh-of-a-column-and-a-vector": "pair off",
     "backward/sum-and-its-count-never-reset": "`n_steps`",
     "backward/sum-and-weight-kept-on-a-learner": "`self.seen`",
-    "backward/votes-summed-across-batches": "afresh",
+    "backward/votes-summed-across-batches": "Reset it",
     "backward/position-integrated-across-updates": "keep its value",
     "backward/temperature-computed-once-in-the-constructor": "follow the parameters",
     "backward/features-encoded-once-while-the-encoder-learns": "follow the parameters",
@@ -51,8 +51,8 @@ MEANT = {
 # For these, the words of a reading that is not meant, and has to run all the same.
 OFFERED = {
     "backward/start-state-mixed-in-before-the-step": "Detach it all",
-    "backward/actor-loss-through-the-critics-own-pass": "Every network",
-    "backward/sum-and-its-count-never-reset": "Only the sum",
+    "backward/actor-loss-through-the-critics-own-pass": "every network",
+    "backward/sum-and-its-count-never-reset": "only the sum",
     "backward/temperature-computed-once-in-the-constructor": "first value",
     "graph/student-and-teacher-both-detached": "all of them",
     "graph/one-cut-serves-prediction-and-td-target": "every use",

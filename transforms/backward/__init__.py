@@ -1,1 +1,1 @@
-"""RLF3xx: graphs that are freed, outdated or overwritten."""
+"""RLF3xx: graphs that are freed, stale or overwritten."""

@@ -19,7 +19,7 @@ def effect_of_repeating(trace: Trace, statements: Sequence[Statement]) -> str | 
     """As a sentence. Dropout is none: a new mask for each pass is what it is for."""
     for site in _code_run_by(trace, statements):
         if is_a(site, ast.Call) and last_name(site.node.func) in _DRAWS:
-            return f"{quoted(site)} would then draw other values."
+            return f"{quoted(site)} would then draw new random values."
         if _changes_an_object(site) and site.statement not in statements:
             return f"{quoted(site.statement)} would then run more often."
     return None

@@ -26,8 +26,8 @@ def diagnosed(facts: Facts, *causes: Cause) -> Iterator[tuple[Diagnosis, AnySite
 
 def what_happened(stale: Staleness, reader: AnySite) -> str:
     if stale.outdated and stale.step:
-        return f"the step at {line_of(stale.step.site, reader)} has outdated"
-    verb = "has freed" if stale.freed else "has already run through"
+        return f"the step at {line_of(stale.step.site, reader)} has invalidated"
+    verb = "has freed" if stale.freed else "has already used"
     return f"the backward call at {line_of(stale.previous.site if stale.previous else None, reader)} {verb}"
 
 

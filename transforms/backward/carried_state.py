@@ -1,12 +1,19 @@
-"""Recurrent state carries its graph from one optimizer step into the next.
+"""A recurrent state carries its graph from one optimizer step into the next.
 
-It is detached once after each step, which is truncated backpropagation through time. Detaching it at every time step
-would run too, and stop the network from learning across time; `retain_graph` would keep every chunk alive.
+Why it is wrong: the next backward call runs back into the previous iteration, whose graph has been freed and whose
+weights have changed, and raises an error. `retain_graph=True` would keep every earlier chunk in memory.
 
-It is written where every forward value stays as it is and every parameter that each pass uses is still reached, so the
-detach goes before a learned start state is mixed in. Only advice, with the patch, where a parameter would lose its
-gradient, and where the state is a plain sum, which may be meant to start afresh. No patch is offered where the state
-is not a tensor, or a tuple or list of them, in a variable that the training loop can see.
+The fix: the state is detached once after each step, which is truncated backpropagation through time. Detaching it at
+every time step would also run, but the network could not learn across time. If a learned initial state is mixed in
+after the step, the detach goes before that, so it still learns.
+
+When it will not edit: rlfix gives advice, with the patch, if:
+- a parameter learns only through the carried state, and would lose its gradient;
+- the state starts from a trained parameter and is never restarted, so that only the first update would train it;
+- the state is a plain sum, which you may have meant to reset.
+
+It gives advice without a patch unless the state is a tensor, or a tuple or list of tensors, in a variable that the
+training loop can see.
 
 Example:
       cell = nn.GRUCell(4, 4)
@@ -42,7 +49,7 @@ def find(facts: Facts) -> Iterator[Finding]:
         carriers = [carrier(facts, stale, node) for node in diagnosis.nodes]
         found = list({x.name: x for x in carriers if x}.values())
         site = found[0].read if found else diagnosis.nodes[0].site or loss
-        message = f"{quoted(site)} carries a graph into the next iteration, which {what_happened(stale, site)}."
+        message = f"{quoted(site)} enters the next iteration with a graph that {what_happened(stale, site)}."
         lines = [_detachment(facts, x) for x in sorted(found, key=lambda x: (x.read.line, x.read.start))]
         anchors = {last_change(x, _users(diagnosis)) for x in found}
         if None in carriers or None in lines or any(isinstance(anchor.node, ast.Return) for anchor in anchors):
@@ -57,17 +64,17 @@ def find(facts: Facts) -> Iterator[Finding]:
         kind = safe_if(stale.certain)
         finding = Finding(site, message, kind, fix, loss, may_change=["cuts"], assumes=diagnosis.assumes)
         if maker := _starved_by_a_detach(diagnosis):
-            why = f"The parameters that {line_of(maker.site, site)} uses learn only through it."
-            choice = "Detach what they work on, and apply them after the step."
-            yield as_advice(finding, "Detach it all, so that they stop learning.", choice, because=why)
+            why = f"The parameters used at {line_of(maker.site, site)} learn only through this state."
+            choice = "Detach only their input, and apply those parameters after the step."
+            yield as_advice(finding, "Detach it all. Those parameters then stop learning.", choice, because=why)
         elif _has_a_learned_start(diagnosis) and not any(map(_is_ever_restarted, found)):
             why = "It starts from a trained parameter, which would then learn from the first update alone."
-            choice = "Start it from that parameter again for each update."
-            yield as_advice(finding, "Detach it, so that its start stops learning.", choice, because=why)
+            choice = "Restart the state from that parameter for each update."
+            yield as_advice(finding, "Detach it. The initial state then stops learning.", choice, because=why)
         elif all(_is_a_plain_sum(diagnosis, node) for node in diagnosis.nodes):
             resets = [change for state in found if (change := reset(facts, state))]
-            afresh = [Reading("It is to start afresh for each update.", resets)] if len(resets) == len(found) else []
-            yield as_advice(finding, "It is to keep its value from update to update.", *afresh)
+            afresh = [Reading("Reset it for each update.", resets)] if len(resets) == len(found) else []
+            yield as_advice(finding, "Detach it, and keep its value from one update to the next.", *afresh)
         else:
             yield finding
 

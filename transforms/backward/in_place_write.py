@@ -1,11 +1,15 @@
 """An in-place operation overwrites a tensor that backward needs.
 
-The message is the same as for an early step, but the cause is `*=`, an item assignment, a method that ends in `_`, or
-`inplace=True`. The operation is made to give a new tensor.
+Why it is wrong: autograd saved the tensor to compute a gradient, and raises an error because it was "modified by an
+inplace operation". RLF303 has the same message, but here the cause is an operator such as `*=`, an item assignment, a
+method that ends in `_`, or `inplace=True`.
 
-It is written where all that goes on to use the changed tensor gets it from the variable that is written, so that every
-forward value stays as it is. Only advice, with the patch, where the tensor is also read under another name, from a
-list or tuple that holds it, or by the function's caller. No patch is offered for a write to a parameter.
+The fix: the operation is changed to return a new tensor. If it has no such form, as with an item assignment, the tensor
+is cloned first.
+
+When it will not edit: every later use must get the tensor from the variable that is written, so that no forward value
+changes. If the tensor is also read under another name, from a list or tuple, or by the function's caller, rlfix gives
+advice, with the patch. For a write to a parameter, it gives advice without a patch.
 
 Example:
       chances = torch.sigmoid(net(states))
@@ -57,13 +61,13 @@ def find(facts: Facts) -> Iterator[Finding]:
 def _finding(facts: Facts, overwrite: Overwrite, site: AnySite) -> Finding:
     write, loss = overwrite.write, overwrite.backward.site
     needing = line_of(overwrite.needed_by.site, site)
-    message = f"{quoted(site)} overwrites a tensor that the gradient of {needing} needs."
+    message = f"{quoted(site)} overwrites a tensor that is needed for the gradient of {needing}."
     fix = None if write.target.storage.leaf else _out_of_place(facts, write.result, site)
-    choices = ("Make the change after the backward call.", "Or make it on a copy, and hand that to all who need it.")
+    choices = ("Make the change after the backward call.", "Or change a copy, and use that copy from here on.")
     if fix is None:
         return advice(site, message, *choices, symptom=loss)
     if other := _other_holder(facts, overwrite, site):
-        alone = Reading(f"Give it a new tensor. {other} then keeps the old values.", [fix], ["loss values"])
+        alone = Reading(f"Compute a new tensor instead. {other} then keeps the old values.", [fix], ["loss values"])
         return advice(site, message, alone, *choices, symptom=loss)
     return Finding(site, message, safe_if(overwrite.certain), [fix], loss)
 

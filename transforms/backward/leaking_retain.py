@@ -1,10 +1,11 @@
-"""`retain_graph=True` serves no second backward call, and the loss is kept.
+"""`backward` has a `retain_graph=True` that no other backward call needs, and the loss is stored.
 
-Each kept loss then keeps all the tensors that its graph has saved, until memory runs out. The flag is removed,
-which changes no gradient.
+Why it is wrong: each stored loss keeps all the tensors that its graph has saved, until memory runs out.
 
-Left alone where the loss is not kept, since the graph is then freed with it, and wherever any call shares the graph,
-or code that is not followed could.
+The fix: the flag is removed, which changes no gradient.
+
+When it will not edit: if the loss is not stored, its graph is freed along with it, and the flag is left alone. The flag
+also stays if another backward call shares the graph, or if code that rlfix cannot follow might.
 
 Example:
       history = []

@@ -1,7 +1,13 @@
-"""A list still holds the last episode's terms, with their graphs.
+"""A list of loss terms or log-probabilities is not cleared after an update.
 
-Only advice: the lists that belong with it (rewards, masks) must be emptied too, and whether old episodes are meant to
-be trained on again is the author's to say. The patch that is shown empties all the lists that are filled beside it.
+Why it is wrong: the next loss includes the last episode's items, whose graphs have been freed and whose weights have
+changed, so backward raises an error.
+
+The fix: clear the list after each update, along with the lists that belong with it, such as rewards and masks. The
+patch that rlfix shows clears all the lists that are filled beside it.
+
+When it will not edit: this rule never edits by itself, because only you know which lists belong together, and whether
+you meant to train on old episodes again. It gives advice.
 
 Example:
       terms = []
@@ -47,7 +53,7 @@ def find(facts: Facts) -> Iterator[Finding]:
         )
         choices = (
             _emptying(facts, diagnosis, holder),
-            "To train on old episodes again, keep their states and actions, and compute these values anew.",
+            "To train on old episodes again, keep their states and actions, and recompute these values.",
         )
         yield advice(site, message, *choices, symptom=loss, assumes=diagnosis.assumes)
 

@@ -1,11 +1,15 @@
-"""A sum of losses is never set back, so each step trains on all the earlier ones again.
+"""A running sum of losses is never reset, so each step trains on all the earlier losses again.
 
-The sum is given its first value again for each update.
+Why it is wrong: the sum keeps the graphs of the earlier updates, which have been freed, so backward raises an error.
+`retain_graph=True` would train on stale gradients, and use more memory with every step.
 
-It is written where the old losses are only added to, and the loss is scaled by nothing else that runs on from update to
-update. Only advice, with each patch, where it is divided by a count that is not reset either, and where the old sum
-is scaled down, as in a moving average. No patch is offered where the first value cannot be found, or where the sum is
-read after the step and the reset has no other place.
+The fix: the sum is set back to its initial value for each update.
+
+When it will not edit:
+- If the sum is divided by a count that is never reset either, or the old sum is scaled down as in a moving average,
+  rlfix gives advice, with a patch for each choice that has one.
+- It gives advice without a patch if it cannot find the initial value, or if the sum is read after the step and there is
+  no other place to reset it.
 
 Example:
     - total = 0
@@ -41,20 +45,20 @@ def find(facts: Facts) -> Iterator[Finding]:
         message = f"{quoted(site)} still holds the losses of the last update, with their graph."
         total, change = totals[0], reset(facts, totals[0]) if totals[0] else None
         if total is None or change is None:
-            choice = "Set it back to zero after each optimizer step, with any count that goes with it."
+            choice = "Reset it to zero after each optimizer step, with any count that goes with it."
             yield advice(site, message, choice, symptom=loss, assumes=diagnosis.assumes)
             continue
         fix = [change, *(needless_retain(stale.training, stale.backward) if len(totals) == 1 else ())]
         finding = Finding(site, message, safe_if(stale.certain), fix, loss, assumes=diagnosis.assumes)
         if count := _running_count(diagnosis, total):
             both = reset(facts, Carrier(count.text, count, total.update))
-            meaning = f"{quoted(count)} is to start afresh with it."
-            readings = (Reading(meaning, [*fix, both]) if both else meaning, Reading("Only the sum is.", fix))
-            why = f"It is scaled by {quoted(count)}, which runs on as well."
+            meaning = f"Reset both the sum and {quoted(count)}."
+            readings = (Reading(meaning, [*fix, both]) if both else meaning, Reading("Reset only the sum.", fix))
+            why = f"It is scaled by {quoted(count)}, which is never reset either."
             yield advice(site, f"{message} {why}", *readings, symptom=loss, assumes=diagnosis.assumes)
         elif _decays(diagnosis):
             choice = "If it is a moving average for the log, train on the new loss alone."
-            yield as_advice(finding, "It is to start afresh for each update.", choice)
+            yield as_advice(finding, "Reset it for each update.", choice)
         else:
             yield finding
 

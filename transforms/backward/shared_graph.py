@@ -1,10 +1,16 @@
-"""Two backward calls of one step share a graph, and the first frees it.
+"""Two backward calls of one step share part of a graph, and the first call frees it.
 
-This is the one case for `retain_graph=True`: no weight changes between the calls, and both gradients are wanted.
+Why it is wrong: `backward` frees the tensors that the graph has saved. The second call needs them, and raises "Trying
+to backward through the graph a second time".
 
-It is written where the losses train one optimizer, or share only a trunk. Only advice, with the patch, where each loss
-reaches the parameters of several optimizers, or one runs on through the other's whole network: retaining would add its
-gradient there, and a detach may be meant instead.
+The fix: the first call gets `retain_graph=True`. This is the one case where that flag is the right answer: both
+gradients are wanted, and no weight changes between the calls. rlfix adds it if the losses train one optimizer, or share
+only a trunk.
+
+When it will not edit:
+- If each loss reaches the parameters of several optimizers, or one loss runs on through the other's whole network,
+  retaining would add its gradient there. You may have meant to detach. rlfix gives advice, with the patch.
+- If weights are modified in place between the two calls, the second loss needs a new forward pass. rlfix gives advice.
 
 Example:
       values = net(states)
@@ -26,7 +32,7 @@ from rlfix.kit.rule import Finding, Rewrite, Rule, advice, as_advice, line_of, s
 
 from ._stale import FREED_ERRORS, diagnosed
 
-_APART = "If each loss has its own network, finish one update before the other loss, and detach what they share."
+_APART = "If each loss has its own network, finish one update before the other, and detach what they share."
 
 
 def find(facts: Facts) -> Iterator[Finding]:
@@ -45,7 +51,7 @@ def find(facts: Facts) -> Iterator[Finding]:
         if has_stars(first.node) or len(first.node.args) > 2:
             yield advice(first, message, "Add the losses, and call backward once.", _APART, symptom=second)
         elif diagnosis.cause == "entangled":
-            yield as_advice(finding, "Every network is to learn from each loss that reaches it.", _APART)
+            yield as_advice(finding, "Retain the graph, so that each loss trains every network it reaches.", _APART)
         else:
             yield finding
 

@@ -1,12 +1,15 @@
-"""A prediction is made once, and trained on after a step.
+"""A prediction is computed once, and is trained on after an optimizer step has changed the weights.
 
-Its graph belongs to weights that no longer exist. Detaching it would stop the learning, and `retain_graph` would
-repeat the first gradient. It is computed again in each pass of the loop; or after the step, where one pass makes it
-for the next.
+Why it is wrong: its graph belongs to the old weights, so backward raises an error or computes a stale gradient.
+Detaching the prediction would stop the learning, and `retain_graph=True` would only repeat the first gradient.
 
-It is written where plain assignments make the prediction, and running them again does nothing else. Only advice, with
-the patch, where they also draw random values, such as actions, or change an object. No patch is offered where the
-prediction is gathered from a rollout, or where two steps follow one forward pass.
+The fix: the forward pass is moved into the loop, so that it runs before each step. If one iteration computes the
+prediction for the next, it is moved after the step.
+
+When it will not edit: the prediction must come from plain assignments that do nothing else when they run again.
+- If they also draw random values, such as actions, or modify an object, rlfix gives advice, with the patch.
+- If the prediction is collected during a rollout, or two steps follow one forward pass, it gives advice without a
+  patch.
 
 Example:
     - values = net(states).squeeze(1)
@@ -34,8 +37,8 @@ from ._statements import Statement, common_block, makers, recomputation, stateme
 
 Loop = Site[ast.For | ast.While]
 _CHOICES = (
-    "Keep the inputs and what was drawn, and compute the prediction from them again before each step.",
-    "Or add the losses up, and make one step of them.",
+    "Store the inputs and the sampled values, and recompute the prediction from them before each step.",
+    "Or add the losses up, and make a single step.",
 )
 
 
@@ -53,7 +56,7 @@ def find(facts: Facts) -> Iterator[Finding]:
         kind, meaning = safe_if(stale.certain), f"It is now computed just before {line_of(move.before, site)}."
         finding = Finding(site, message, kind, fix, loss, may_change=["loss values"], assumes=diagnosis.assumes)
         if effect := effect_of_repeating(stale.training.trace, [site.statement for site in move.statements]):
-            meaning = f"Run it again as it stands, just before {line_of(move.before, site)}. {effect}"
+            meaning = f"Run the same code again, just before {line_of(move.before, site)}. {effect}"
             yield as_advice(finding, meaning, *_CHOICES)
         else:
             yield replace(finding, message=f"{message} {meaning}")

@@ -1,15 +1,18 @@
-"""An optimizer's step changes weights that another loss has used and not yet been differentiated through.
+"""An optimizer step changes weights that another loss has already used, before that loss's backward call.
 
-This is the order of many DDPG, SAC and GAN programs, which PyTorch has refused since 1.5. Moving all steps to the end
-would run, and add one loss's gradient to the other's network.
+Why it is wrong: the step modifies the weights in place, and backward needs their old values. Many DDPG, SAC and GAN
+programs have this order, and PyTorch has raised an error for it since 1.5. Moving all the steps to the end would run,
+but would add one loss's gradient to the other's network.
 
-The outdated part of the loss is computed after the step, which keeps the order of the updates as the author wrote
-it. Where that would need a copy or move a random draw, and the two updates are independent, the waiting update is
-moved first instead, from its zero_grad to its step. Either way, each loss trains the networks that it did.
+The fix: the affected part of the loss is computed after the step, which keeps the updates in your order. If that would
+repeat a statement or move a random draw, and the two updates are independent, the later update is moved first instead,
+from its `zero_grad` to its `step`. Either way, each loss trains the same networks as before.
 
-Only advice, with the patch, where the statements would draw again, change an object again, or set an attribute too
-late. No patch is offered where whole statements cannot be moved, or where no zero_grad keeps the first loss's gradient
-out of the second step.
+When it will not edit:
+- rlfix gives advice, with the patch, if the statements would draw random numbers again, modify an object again, or set
+  an attribute after it is read.
+- It gives advice without a patch if the code cannot be moved as whole statements, or if no `zero_grad` keeps the first
+  loss's gradient out of the second step.
 
 Example:
       critic = nn.Linear(1, 1)
@@ -40,7 +43,7 @@ from ._statements import Statement, common_block, makers, recomputation, stateme
 from ._swapping import swap
 
 _RANDOM = {*RANDOM_FACTORIES, "dropout", "normal_", "uniform_", "multinomial"}
-_UPDATE_FIRST = "Do the later update first, whole: zero_grad, backward, step."
+_UPDATE_FIRST = "Do the whole of the later update first: zero_grad, backward and step."
 
 
 def find(facts: Facts) -> Iterator[Finding]:
@@ -52,14 +55,14 @@ def find(facts: Facts) -> Iterator[Finding]:
         used = statement_of(diagnosis.nodes[0].path, calls, block) or diagnosis.nodes[0].site
         message = (
             f"This step changes weights that {line_of(used, site)} has used, "
-            f"before the backward call at {line_of(loss, site)} has run through them."
+            f"and the backward call at {line_of(loss, site)} still needs their old values."
         )
         later, swapped = _compute_later(diagnosis, step), swap(stale, step)
         if mixed := _mixed_in(stale, step):
-            message += f" The gradient from {line_of(mixed.site, site)} is also left for the later step to apply."
+            message += f" The later step would also apply the gradient from {line_of(mixed.site, site)}."
             choices: tuple[str, ...] = (
                 "If each loss has its own network, call zero_grad before the later backward, and run rlfix again.",
-                "If both are to train it, add them up and call backward once.",
+                "If both losses should train the same network, add them up and call backward once.",
             )
             yield advice(site, message, *choices, symptom=loss)
         elif later and (swapped is None or not (later.keep or _draws(stale, later))):

@@ -1,12 +1,15 @@
-"""An advantage or a bootstrapped target keeps its graph, and nothing raises.
+"""An advantage or a bootstrapped target is not detached, and no error is raised.
 
-The policy's loss then also moves the critic, or the target is drawn towards the prediction.
+Why it is wrong: through the advantage, the policy's loss also trains the critic. Through a target, the loss pulls the
+target towards the prediction, as well as the prediction towards the target.
 
-An advantage is detached where the program contradicts itself: it weighs the log-probability of a chosen action, which
-torch documents as the place of a constant, and the estimate that it subtracts is fitted to the returns by another loss.
+The fix: an advantage is detached if the program shows that it is meant as a constant. It must multiply the
+log-probability of a chosen action, which is where PyTorch's documentation puts a constant, and another loss must fit
+the baseline that it subtracts.
 
-A target is never detached unasked, since residual-gradient methods train through it. It gets advice, with the patch,
-where a policy gradient of the same program takes it as a constant. Any other such value gets a note.
+When it will not edit: rlfix never detaches a target by itself, because residual-gradient methods train through it on
+purpose. If a policy gradient in the same program detaches that target, rlfix gives advice, with the patch. For any
+other advantage or target, it leaves a note.
 
 Example:
       critic = nn.Linear(4, 1)
@@ -31,8 +34,8 @@ from rlfix.kit.rule import Finding, Kind, Rewrite, Rule, as_advice, quoted, safe
 from ._detaching import places_to_detach
 
 _HARM = {
-    "weight": "weighs the policy's gradient and keeps its graph, so the policy's loss also moves the critic.",
-    "target": "is a bootstrapped target and keeps its graph, so it is drawn towards the prediction.",
+    "weight": "weights the policy gradient and is not detached, so the policy's loss also trains the critic.",
+    "target": "is a bootstrapped target and is not detached, so the loss pulls it towards the prediction.",
 }
 _ROLE = {"weight": "the weight of a policy gradient", "target": "a bootstrapped target"}
 
@@ -59,7 +62,7 @@ def _detached(facts: Facts, constants: list[Constant]) -> Finding | None:
     message = f"{quoted(sites[0])} {_HARM[first.role]}"
     finding = Finding(sites[0], message, kind, fix, first.backward.site, may_change=["feeds", "cuts"])
     if any(constant.role == "target" for constant in constants):
-        return as_advice(finding, "It is meant as a constant.", "If it is meant to be trained through, leave it.")
+        return as_advice(finding, "Detach it, to make it a constant.", "If you train through it on purpose, leave it.")
     return finding
 
 
@@ -74,7 +77,7 @@ def _narrowest(user: Node, value: Node) -> Edge:
 def _notes(constant: Constant) -> Iterator[Finding]:
     user, value = constant.edge
     for site in holders(user.path[-1:], value)[:1]:
-        message = f"{quoted(site)} is {_ROLE[constant.role]}, and is trained through. If that is not meant, detach it."
+        message = f"{quoted(site)} is {_ROLE[constant.role]}. Gradients flow through it; detach it if they should not."
         yield Finding(site, message, Kind.NOTE)
 
 

@@ -1,12 +1,18 @@
-"""A value that a loss uses as a constant still has its graph.
+"""A value that a loss uses as a constant was not detached, and its graph can no longer be used.
 
-Advantages, targets, old log-probabilities, temperatures and a GAN's fakes take part in a loss without being trained
-by it. Their graph is freed by another backward call, or outdated by a step. They are detached where they are stored,
-or else where they are used; `retain_graph` would leak, raise, or train on stale gradients.
+Why it is wrong: advantages, targets, old log-probabilities, temperatures and a GAN's fakes go into a loss without being
+trained by it. If they keep their graph, backward runs into it after another backward call has freed it, or a step has
+changed its weights, and raises an error. `retain_graph=True` would leak memory, raise another error, or train on stale
+gradients.
 
-A value counts as a constant only if every parameter that the loss is meant to train is still reached without it.
-Only advice, with each patch, where it is made once from parameters that go on learning, since a detach would freeze it;
-and where another network's step would apply this loss's gradient, which may be meant.
+The fix: the value is detached where it is stored, or else where it is defined or used. If another loss needs the
+gradient through that very operation, the call becomes `backward(inputs=...)` with its own network's parameters.
+
+When it will not edit: a value counts as a constant only if the loss still reaches, without it, every parameter that it
+is meant to train. rlfix gives advice if:
+- the value is computed only once, from parameters that go on learning, so that detaching would freeze it;
+- another network's step would apply this loss's gradient, which you may have meant;
+- there is no expression that can be detached without affecting other uses.
 
 Example:
       old = net(states).exp()
@@ -41,12 +47,12 @@ def find(facts: Facts) -> Iterator[Finding]:
         places = places_to_detach(facts, stale.training, diagnosis.edges)
         site = next((place for place in places if place), diagnosis.edges[0][1].site or loss)
         if diagnosis.within is stale.backward:
-            role = "weighs the policy's gradient" if diagnosis.cause == "advantage" else "is a constant in the loss"
+            role = "weights the policy gradient" if diagnosis.cause == "advantage" else "is a constant in the loss"
             message = f"{quoted(site)} {role}, but keeps a graph that {what_happened(stale, site)}."
         else:
             message = (
                 f"{quoted(site)} is a constant in this loss, but keeps its graph, "
-                "so this loss frees what another still needs."
+                "so this backward call frees a graph that another loss still needs."
             )
         if _is_needed_by_another(stale.training, diagnosis.within, diagnosis.edges):
             yield _restricted(facts, diagnosis, site, loss)
@@ -65,12 +71,12 @@ def find(facts: Facts) -> Iterator[Finding]:
         kind = safe_if(stale.certain)
         finding = Finding(site, message, kind, fix, loss, may_change=["feeds", "cuts"], assumes=diagnosis.assumes)
         if frozen := left_behind(facts, diagnosis):
-            why = f"It is made once, at {line_of(frozen.site, site)}, from parameters that go on learning."
+            why = f"It is computed only once, at {line_of(frozen.site, site)}, from parameters that go on learning."
             anew = computed_anew(frozen, [place for place in places if place])
-            yield as_advice(finding, "It is to keep its first value.", anew, because=why)
+            yield as_advice(finding, "Detach it, so that it keeps its first value.", anew, because=why)
         elif diagnosis.cause == "foreign" and _would_be_applied(diagnosis.stale, diagnosis.within):
-            both = Reading("Both losses are to train that network.", _retaining(diagnosis.within))
-            yield as_advice(finding, "Each loss is to train its own network only.", both)
+            both = Reading("Retain the graph, so that both losses train that network.", _retaining(diagnosis.within))
+            yield as_advice(finding, "Detach it, so that each loss trains only its own network.", both)
         else:
             yield finding
 
@@ -101,7 +107,7 @@ def _is_needed_by_another(training: Training, within: Backward, edges: Sequence[
 def _restricted(facts: Facts, diagnosis: Diagnosis, site: AnySite, loss: AnySite) -> Finding:
     """Nothing can be detached, so the backward call is told to stop at its own parameters."""
     stale, call = diagnosis.stale, diagnosis.within.site if diagnosis.within else None
-    message = f"This loss runs on into {quoted(site)}, whose graph only another loss needs."
+    message = f"This loss also backpropagates into {quoted(site)}, whose graph only another loss needs."
     purpose = stale.training.purpose(diagnosis.within or stale.backward)
     names = (
         name
