@@ -28,10 +28,10 @@ def joined(facts: Facts, site: AnySite, function: str = "stack", axis: int = 0) 
 
 def arrangements(facts: Facts, site: AnySite, item: Shape, axis: int = 1) -> list[Reading]:
     """`axis` is where the list may be meant to go, if not first."""
-    readings = [Reading("The list is the first axis.", joined(facts, site))]
+    readings = [Reading("Stack the items along a new first axis.", joined(facts, site))]
     if item != ():
-        readings.append(Reading(f"The list is axis {axis}.", joined(facts, site, axis=axis)))
-        readings.append(Reading("The items are parts of one batch.", joined(facts, site, "cat")))
+        readings.append(Reading(f"Stack the items along axis {axis}.", joined(facts, site, axis=axis)))
+        readings.append(Reading("Concatenate the items into one batch.", joined(facts, site, "cat")))
     return readings
 
 
@@ -48,8 +48,8 @@ def axis_readings(facts: Facts, site: AnySite, call: Site[ast.Call], name: str, 
         return [] if number == 0 else arrangements(facts, site, item, number or 1)
     if element_count(item) == 1 or (name in ("sum", "mean") and (item is None or _stays_a_term(facts, call))):
         return []
-    each = Reading("Over the list, for each element of the items.", [*joined(facts, site), Rewrite(call, _over(name))])
-    return [each, Reading("Over all elements of all items.", joined(facts, site))]
+    each = Reading("Apply it across the list, for each element.", [*joined(facts, site), Rewrite(call, _over(name))])
+    return [each, Reading("Apply it to all elements of all items.", joined(facts, site))]
 
 
 def _number(facts: Facts, site: AnySite) -> int | None:

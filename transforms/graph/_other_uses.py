@@ -16,17 +16,17 @@ def other_use(facts: Facts, backward: Backward, cut: Cut, edited: list[AnySite])
     for site in edited:
         made = [x for x in (*facts.values(site), *facts.source.values(site)) if isinstance(x, Node) and x.site is site]
         if any(node.path not in places and node.stack for node in made):
-            return f"{quoted(site)} also serves other values, which may be meant as constants."
+            return f"{quoted(site)} is also used for other values, which may be meant as constants."
     if meeting := next(_meetings_with_itself(cut), None):
         place = line_of(meeting.site, cut.nodes[0].site)
-        return f"The same values stand on both sides at {place}, and one side may be meant as a constant."
+        return f"The same values are on both sides at {place}, and one side may be meant as a constant."
     if product := next(_weighted_by_itself(cut), None):
         place = line_of(product.site, cut.nodes[0].site)
-        return f"At {place} they are weighted by what NumPy made of them, and the weights may be meant as constants."
+        return f"At {place} they are weighted by a NumPy result of their own, which may be meant as a constant."
     if reader := _numpy_reader(facts, cut):
-        return f"The same values go to NumPy at {line_of(reader.site, cut.nodes[0].site)}, which refuses a graph."
+        return f"The same values go to NumPy at {line_of(reader.site, cut.nodes[0].site)}, which needs them detached."
     if other := _retaining_user(facts, backward, cut):
-        return f"The loss at {line_of(other.site, cut.nodes[0].site)} takes the same values, perhaps as constants."
+        return f"The loss at {line_of(other.site, cut.nodes[0].site)} uses the same values, perhaps as constants."
     return None
 
 

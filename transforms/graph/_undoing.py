@@ -45,7 +45,7 @@ def _detach_weights(cut: Cut) -> Iterator[Change]:
             continue
         operands = holders(product.path[-1:], weight)
         if not operands:
-            raise Obstacle("The same values weigh the policy's gradient, where they must stay constant.")
+            raise Obstacle("The same values weight the policy gradient, where they must stay constant.")
         yield Rewrite(operands[0], syntax.calling("detach"))
 
 
@@ -53,7 +53,7 @@ def _undo(facts: Facts, cut: Cut, node: Node) -> list[Change]:
     """The changes after which `node` passes a graph on."""
     site = node.site
     if node.muted and node.op not in ("detach", "data"):
-        raise Obstacle("It is computed with gradients switched off, by no_grad or inference_mode.")
+        raise Obstacle("It is computed with gradients disabled, by no_grad or inference_mode.")
     if node.op == "requires_grad_" and not method_call(site, "requires_grad_"):
         return [Delete(flag)] if (flag := flag_of(node)) else []
     changes = _transform(facts, cut, node, site) if site else []
@@ -142,7 +142,7 @@ def _rejoin(facts: Facts, cut: Cut, node: Node, site: Site[ast.Call], reduction:
     are_all_read_out = bool(lists) and lists[-1].content.length == len(node.inputs)
     numbers = _numbers_as_tensors(facts, site.at(site.node.args[0]))
     if not are_all_read_out and not numbers and not all(isinstance(item, Node) for item in items):
-        raise Obstacle("The list holds other things than tensors too.")
+        raise Obstacle("The list also holds items that are not tensors.")
     item = common_shape([_true_shape(source) for source in node.inputs])
     is_copied_whole = node.kind == "array" or reduction or element_count(item) not in (1, None)
     join = joining(torch, item, None if is_copied_whole else 1, bool(lists) and lists[0].kind == "deque")

@@ -1,11 +1,16 @@
-"""A NumPy array meets a tensor that has a graph, or is on the GPU, in arithmetic.
+"""A NumPy array is used in arithmetic with a tensor that requires grad, or is on the GPU.
 
-NumPy then tries to take the tensor, and cannot. Detaching the tensor would stop the error and the learning, so it is
-the array that is converted, to the tensor's type and device.
+Why it is wrong: NumPy tries to convert the tensor to an array, which raises an error. Detaching the tensor would stop
+the error, but also the learning.
 
-It is written where the tensor has no graph, or where the source shows that a loss trains through the result. Only
-advice, with both patches, where the result is a target or the weight of a policy gradient, or reaches no loss. Left
-alone, without a run, where the array may be a NumPy scalar, which works as it is.
+The fix: the array is converted to a tensor of the same type and device, with `new_tensor`. rlfix does this if the
+tensor has no graph, or if the source shows that a loss trains through the result.
+
+When it will not edit:
+- If the result is a target or the weight of a policy gradient, or reaches no loss, it may be meant as a constant. rlfix
+  gives advice, with both patches.
+- If the expression has no variable that holds a float tensor of the right type and device, rlfix gives advice.
+- If the array may be a NumPy scalar, which works as it is, it is left alone unless a run shows the error.
 
 Example:
       import numpy as np
@@ -62,8 +67,8 @@ def _finding(facts: Facts, operation: Site[ast.BinOp], array: AnySite, other: An
     if not tensor.graph or _is_trained_through(facts.source, operation):
         return Finding(array, message, Kind.SAFE, fix, operation)
     readings = (
-        Reading("The result is a constant, as a target is.", [*fix, Rewrite(other, syntax.calling("detach"))]),
-        Reading("A loss is to train through the result.", fix),
+        Reading("Detach the result too, as for a target.", [*fix, Rewrite(other, syntax.calling("detach"))]),
+        Reading("Keep the graph, so that a loss trains through the result.", fix),
     )
     return advice(array, message, *readings, symptom=operation)
 

@@ -1,10 +1,13 @@
-"""`torch.cat` is given tensors that have no dimension.
+"""`torch.cat` is given 0-dim tensors.
 
-Reductions and indexing once gave tensors of shape (1,), which `cat` could join. Now they give scalars, and
-`torch.stack` makes the same vector of them.
+Why it is wrong: reductions and indexing once returned tensors of shape `(1,)`, which `cat` could join. They now return
+tensors with no dimension, and `cat` raises an error.
 
-A scalar that is written out beside vectors is given a dimension instead. Every way to join scalars gives that one
-vector. Only advice for a list that mixes the two, and where another axis than the first is asked for.
+The fix: `cat` becomes `torch.stack`, which builds the same vector. If a 0-dim tensor is written out beside vectors, as
+in `torch.cat([values, last])`, it gets `.view(1)` instead.
+
+When it will not edit: rlfix gives advice for any other list that mixes 0-dim tensors with larger ones, and if `dim` is
+neither 0 nor -1. If the shapes of some items are not known, it waits for a run.
 
 Example:
       errors = [(net(state) - 1).pow(2).mean() for state in states]
@@ -39,11 +42,11 @@ def find(facts: Facts) -> Iterator[Finding]:
             yield Finding(call, message, Kind.SAFE, [Rewrite(part, syntax.calling("view", "1")) for part in scalars])
             continue
         if ranks - {0, None}:
-            yield advice(call, f"{message} It holds others too.", "Give all items one shape, as with .view(-1).")
+            yield advice(call, f"{message} It holds larger ones too.", "Give all items one shape, as with .view(-1).")
             continue
         axes = [call.at(axis) for axis in (*call.node.args[1:], *(x.value for x in call.node.keywords))]
         if any(axis.text not in ("0", "-1") for axis in axes):
-            yield advice(call, f"{message} They have no such axis either.", "Give each item the axes that it needs.")
+            yield advice(call, f"{message} They lack the given dim too.", "Give each item the axes that it needs.")
             continue
         torch, imports = syntax.torch_name(call)
         if isinstance(call.node.func, ast.Attribute):

@@ -1,16 +1,24 @@
 """The graph is cut on the only path from a parameter to the loss.
 
-`torch.tensor`, `FloatTensor`, `.item()`, `float()`, `.data`, `.detach()` and NumPy copy values and drop their graph.
-Then `backward` raises; or, where `requires_grad=True` hides the cut or another network still learns, nothing raises
-and the parameters never move. The cut is undone, in the shape and type that the program had.
+Why it is wrong: `torch.tensor`, `FloatTensor`, `.item()`, `float()`, `.data`, `.detach()` and NumPy all keep the values
+and drop the graph. Then `backward` raises an error. If `requires_grad=True` hides the cut, or another network still
+learns, nothing is raised, and the parameters silently never change.
 
-It is undone only where the program contradicts it: the loss trains nothing; or a term that is only added to the loss is
-all that some stepped parameters have; or a constructor or `Variable` takes the graph from a prediction of plain data.
-A `detach`, `.data` or `no_grad` is the author's decision unless a whole step, or a whole policy gradient, is left with
-nothing. One that stands under a condition, or freezes a teacher, a prior or an encoder, gets a note at most.
+The fix: the cut is removed, and the value keeps the shape and type that it had. rlfix does this only if the program
+shows that the cut is a mistake, in one of these ways:
+- the loss trains nothing at all;
+- the cut term is only added to the loss, and some of the optimizer's parameters have no other gradient;
+- a tensor constructor or `Variable` drops the graph of a prediction that is compared with plain data.
 
-Only advice, with each patch, where either of two cuts could be the wrong one, and where the same cut also serves a
-target, another caller or NumPy. No patch is offered for a loss that is computed in NumPy or under `no_grad`.
+When it will not edit:
+- A `detach`, `.data` or `no_grad` counts as your decision, unless it leaves a whole optimizer step or a whole policy
+  gradient with nothing to train. If it is under a condition, or freezes a teacher, a prior or an encoder, rlfix does
+  not remove it.
+- rlfix gives advice, with a patch for each choice, if either of two cuts could be the wrong one, or if the same cut
+  also serves a target, another caller or NumPy. It also gives advice for a term of the loss that has no effect, while
+  the parameters still learn from other terms.
+- If the loss is computed in NumPy, under `no_grad`, or through an operation with no derivative, such as `argmax`, it
+  gives advice without a patch.
 
 Example:
       errors = [(net(state)[0] - 1) ** 2 for state in states]
@@ -113,8 +121,8 @@ def _dead_term(facts: Facts, cut: Cut, loss: AnySite) -> Finding:
         "so the term has no effect on training."
     )
     choices = (
-        _reading(facts, "Keep its graph: no detach, .item(), NumPy or no_grad on its way.", cut),
-        "If it is only to be logged, leave it out of the loss.",
+        _reading(facts, "Keep its graph, by computing it without detach, .item(), NumPy or no_grad.", cut),
+        "If it is only for logging, leave it out of the loss.",
     )
     is_beyond_a_run = any(node.kind != "tensor" for node in cut.route)
     return Finding(site, message, Kind.ADVICE, symptom=loss, choices=choices, source_only=is_beyond_a_run)
@@ -162,7 +170,7 @@ def _undecided(facts: Facts, starvation: Starvation, loss: AnySite) -> Finding:
     who = _who(starvation.parameters, site) if starvation.parameters else "The parameters"
     message = f"{who} get no gradient: this loss is not computed from them by differentiable torch operations."
     choices = (
-        "Compute the loss from the network's output in torch, with no NumPy, argmax or sample between.",
+        "Compute the loss from the network's output in torch, with no NumPy, argmax or sampling in between.",
         _FROZEN,
     )
     return advice(loss, message, *choices)
@@ -185,7 +193,7 @@ def _restore(facts: Facts, backward: Backward, cut: Cut, loss: AnySite, starves:
     message = f"{quoted(site)} drops the graph on its way to the loss, {consequence}."
     doubt = other_use(facts, backward, cut, [change.site for change in changes if isinstance(change, Rewrite)])
     if not starves and not cut.is_only_added:
-        doubt = doubt or "NumPy refuses it either way, and it may be meant as a constant."
+        doubt = doubt or "NumPy cannot take it as it is, but it may be meant as a constant."
     if doubt is None:
         assumes = [Unused(cut.nodes)] if cut.is_explicit else []
         return Finding(site, message, safe_if(proven), changes, loss, may_change=_MAY_CHANGE, assumes=assumes)

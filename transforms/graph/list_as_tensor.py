@@ -1,14 +1,18 @@
-"""A Python list stands where a tensor is needed.
+"""A Python list is used where a tensor is needed.
 
-Values that are collected step by step are in a list, and a list knows no arithmetic. It becomes `torch.stack`, which
-keeps the graph, or `torch.cat` where `stack` would add an axis that makes the loss broadcast. A list of numbers
-becomes `torch.tensor`. A pair, such as an LSTM's state, is detached or moved part by part.
+Why it is wrong: values that are collected step by step end up in a list, and a list has neither a tensor's arithmetic
+nor its methods. The error often does not mention the list.
 
-It is written where the shapes leave one way to do it: the items are single numbers, or pair off with the other operand
-in one way only, or the call names the list's own axis. Needs evidence where the shapes are not known.
+The fix: a list of tensors gets `torch.stack`, which keeps the graph. It gets `torch.cat` if `stack` would add an axis
+that makes the loss broadcast. A list of numbers gets `torch.tensor`. A pair, such as an LSTM's state, is detached or
+moved one part at a time.
 
-Only advice, with each patch, where the list could become more than one axis, as in `torch.min(critics)` or
-`dim=-1`, and where `+` or `*` on lists may have been meant as arithmetic. Only advice for a mix of tensors and numbers.
+When it will not edit: the shapes must leave only one way to join the list. They do if the items are single numbers, if
+they match the other operand in only one way, or if the call names the list's own axis.
+- If the shapes are not known, rlfix waits for a run.
+- If the list could become more than one axis, as in `torch.min(critics)` or with `dim=-1`, or if `+` or `*` on lists
+  may have been meant as arithmetic, rlfix gives advice, with a patch for each choice.
+- It also gives advice if the list mixes tensors and numbers, or its items differ in shape.
 
 Example:
       values = [net(state)[0] for state in states]
@@ -118,7 +122,7 @@ def _in_arithmetic(facts: Facts, operation: Site[ast.BinOp]) -> Iterator[_Use]:
             if not (is_count and isinstance(operation.node.op, ast.Mult)):
                 yield _Use(mine, operation, "arithmetic with a tensor raises TypeError", other)
         elif _holds_tensors(facts, mine) and _is_impossible(facts, operation, other):
-            yield _Use(mine, operation, "a list has no such arithmetic")
+            yield _Use(mine, operation, "lists do not support this operation")
 
 
 def _is_impossible(facts: Facts, operation: Site[ast.BinOp], other: AnySite) -> bool:
@@ -192,7 +196,7 @@ def _stacked(facts: Facts, use: _Use, message: str, item: Shape, are_tensors: bo
     if operands := taken_for_tensors(facts, site):
         return _computed(facts, use, message, operands, item)
     if is_a(use.symptom, ast.Call) and (readings := axis_readings(facts, site, use.symptom, use.operation, item)):
-        return advice(site, f"{message} The call does not say which axis the list is.", *readings, symptom=use.symptom)
+        return advice(site, f"{message} The list could become more than one axis.", *readings, symptom=use.symptom)
     partner = _shape(facts, use.partner) if use.partner else ()
     rank = rank_to_match(item, lists[-1].content.length, partner)
     if item and item[0] == 1 and (use.as_rows or _next_meets_a_vector(facts, use.symptom)):
@@ -201,7 +205,7 @@ def _stacked(facts: Facts, use: _Use, message: str, item: Shape, are_tensors: bo
         rank = None
     is_free = use.partner is None and not use.as_rows and use.operation not in ("sum", "mean")
     if rank is None and item is not None and (use.as_rows or element_count(partner) is not None):
-        message += f" Its items, {shape_text(item)}, can be arranged in more than one way."
+        message += f" Its items have shape {shape_text(item)}, and can be joined in more than one way."
         return advice(site, message, *arrangements(facts, site, item), symptom=use.symptom)
     torch, imports = syntax.torch_name(site)
     fix = [Rewrite(site, joining(torch, item, rank, lists[0].kind == "deque")), *imports]
@@ -221,8 +225,8 @@ def _computed(facts: Facts, use: _Use, message: str, operands: list[AnySite], it
     if element_count(item) == 1 and use.operation == "sum":
         return Finding(use.site, message, Kind.SAFE, joined(facts, use.site), use.symptom)
     readings = (
-        Reading("Arithmetic is meant, item by item.", fix),
-        Reading("A longer list is meant.", joined(facts, use.site)),
+        Reading("Do the arithmetic item by item.", fix),
+        Reading("Build the longer list, and stack that.", joined(facts, use.site)),
     )
     return advice(use.site, f"{message} On lists, `+` joins and `*` repeats.", *readings, symptom=use.symptom)
 

@@ -1,8 +1,15 @@
-"""A slash is typed for the dot of a method call, as in `loss/mean()`.
+"""A slash is typed instead of the dot of a method call, as in `loss/mean()`.
 
-Repaired only where no function of that name exists, tensors have a method of that name, and the call is given nothing
-but axes: `x / sqrt(d)` lacks an import. Needs evidence where a star import from outside the project could bring the
-name. Only advice after a product, as in `a * b/mean()`, where the method may be meant for all of it or for `b`.
+Why it is wrong: Python reads it as a division by the result of a function `mean`, which does not exist, and raises an
+error.
+
+The fix: the slash becomes a dot.
+
+When it will not edit:
+- Tensors must have a method of that name, no function of that name may exist, and the call may have no arguments but
+  axes. `x / sqrt(d)` only lacks an import, and is left alone.
+- If a star import could bring in the name, rlfix waits for a run.
+- In `a * b/mean()`, the method may be meant for the whole product or for `b`. rlfix gives advice, with both patches.
 
 Example:
       errors = (net(states) - 1) ** 2
@@ -47,10 +54,10 @@ def find(facts: Facts) -> Iterator[Finding]:
         if not facts.may_raise_within(division.statement, ""):
             continue
         fix = [Rewrite(division, _dotted)]
-        message = f"There is no function `{name}()` to divide by; the slash in {quoted(division)} stands for a dot."
+        message = f"There is no function `{name}()` to divide by; the slash in {quoted(division)} should be a dot."
         if isinstance(left.node, ast.BinOp) and left.start == division.start:
-            whole = Reading("It is meant for the whole product.", [Rewrite(division, _dotted_whole)])
-            yield advice(division, message, whole, Reading("It is meant for the last factor.", fix))
+            whole = Reading("Call the method on the whole product.", [Rewrite(division, _dotted_whole)])
+            yield advice(division, message, whole, Reading("Call it on the last factor only.", fix))
         else:
             yield Finding(division, message, safe_if(raised or not has_stars), fix)
 
