@@ -1,9 +1,11 @@
 """Each rule's own example is a test of it."""
 
+import re
+
 import pytest
 from support.editing import repaired
 
-from rlfix.repair.rules.examples import PRELUDE, explanation
+from rlfix.repair.rules.examples import HEADINGS, PRELUDE, explanation
 from rlfix.repair.rules.registry import all_rules
 
 
@@ -23,6 +25,17 @@ def test_a_rule_knows_the_error_of_its_example(rule, tmp_path, observer):
     (tmp_path / "train.py").write_text(PRELUDE + explanation(rule).before)
     error = observer.observe(tmp_path, device="cuda").error
     assert error is None or rule.explains(error)
+
+
+@pytest.mark.parametrize("rule", all_rules(), ids=lambda rule: rule.name)
+def test_a_rule_is_explained_in_every_part(rule):
+    text = explanation(rule)
+    parts = [paragraph for paragraph in text.paragraphs if paragraph.heading]
+    assert text.summary.endswith(".") and text.diff
+    assert tuple(part.heading for part in parts) == HEADINGS and parts[0] is text.paragraphs[0]
+    assert all(part.text or part.items for part in parts)
+    never_edits = re.match(r"this rule never edits( by itself)?, because", parts[-1].text)
+    assert bool(never_edits) == (text.before == text.after)
 
 
 def test_codes_and_names_are_unique():

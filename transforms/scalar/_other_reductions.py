@@ -70,7 +70,7 @@ def _early_reductions(facts: Facts, loss: Node, held: AnySite) -> Iterator[Sign]
         if not (site and is_a(site, ast.BinOp) and is_a(last, ast.Call)) or last.node.args or last.node.keywords:
             continue
         if (weights := method_call(last, "mean", "sum")) and all(x.shape == loss.shape for x in facts.tensors(weights)):
-            whole = Reading("It is meant for the whole product.", [Rewrite(site, _bracketed)], ["loss values"])
+            whole = Reading("Reduce the whole product instead.", [Rewrite(site, _bracketed)], ["loss values"])
             yield Sign(site, f"{quoted(last)} reduces only the last factor.", (whole, mean(held)))
 
 
@@ -124,7 +124,7 @@ def _weightings(facts: Facts, loss: Node, held: AnySite) -> Iterator[Sign]:
                 if any(node.op == "softmax" for node in behind) or _is_spelled_as_shares(facts, site):
                     yield Sign(held, f"{quoted(site)} already sums to one.", (total(held), mean(held)))
                 elif any(map(_is_a_mask_of_data, behind)):
-                    why = f"{quoted(site)} is a mask, and a mean would count what it leaves out."
+                    why = f"{quoted(site)} is a mask, and a mean would also count the elements that it masks out."
                     yield Sign(held, why, (*_over_the_mask(site, held), mean(held)))
 
 
@@ -148,7 +148,7 @@ def _over_the_mask(mask: AnySite, held: AnySite) -> Iterator[Reading]:
         return cst.BinaryOperation(syntax.method(node, "sum"), cst.Divide(), cst.parse_expression(f"{mask.text}.sum()"))
 
     if variable(mask.node) and mask.scope is held.scope:
-        yield Reading("The mean of what it keeps is meant.", [Rewrite(held, transform)], ["loss values"])
+        yield Reading("Average only the unmasked elements.", [Rewrite(held, transform)], ["loss values"])
 
 
 def _summed_terms(facts: Facts, loss: Node, held: AnySite) -> Iterator[Sign]:
@@ -160,7 +160,7 @@ def _summed_terms(facts: Facts, loss: Node, held: AnySite) -> Iterator[Sign]:
         wide = [(user, node) for user in meetings if user.shape != () for node in user.inputs if node.shape != ()]
         if term.site and not any(node.leaf for node in summed):
             sums = [total(site) for user, node in wide for site in holders(user.path[-1:], node)]
-            why = f"The term at {line_of(term.site, held)} is a sum over its samples, so this one may be as well."
+            why = f"The term at {line_of(term.site, held)} is a sum over its samples, so this one may need a sum too."
             yield Sign(held, why, (*sums[:1], mean(held)))
 
 
@@ -173,7 +173,7 @@ def _axes_of_outputs(facts: Facts, loss: Node, held: AnySite) -> Iterator[Sign]:
         has_targets = any(not x.graph and (x.shape is None or x.shape[-1:] in ((width,), (None,))) for x in sources)
         if is_distributed or (node.op == "linear" and width not in (1, None) and not has_targets):
             why = f"It has an element for each output of {quoted(node.path[-1])}, not only for each sample."
-            summed = Reading("The outputs are to be summed.", [Rewrite(held, _summed_then_averaged)], ["loss values"])
+            summed = Reading("Sum the outputs, then average.", [Rewrite(held, _summed_then_averaged)], ["loss values"])
             yield Sign(held, why, (*_picks(facts, node, sources), summed, mean(held)))
 
 
@@ -186,15 +186,13 @@ def _axes_without_samples(facts: Facts, loss: Node, held: AnySite) -> Iterator[S
                 held, why, (mean(held), total(held), "Or reduce the outputs in another way, as with min or max.")
             )
         elif node.site and _axes.are_whole_losses(node) and _has_another_term(loss):
-            why = (
-                f"Each item of {quoted(node.site)} is a whole loss, so their sum and their mean weigh them differently."
-            )
+            why = f"Each item of {quoted(node.site)} is a whole loss. A sum and a mean give them different weights."
             yield Sign(node.site, why, (total(node.site), mean(node.site)))
     for node in (x for x in _axes.averaged_batches(loss) if x.site):
-        why = f"{quoted(node.path[-1])} has already averaged the samples, so the axis that is left is another."
+        why = f"{quoted(node.path[-1])} has already averaged the samples, so the remaining axis is not the batch."
         yield Sign(node.path[-1], why, (mean(held), total(held), "Or check the shapes of what it averages."))
     for node in (x for x in _axes.stretched_sums(loss) if x.site):
-        why = f"The term at {line_of(node.path[-1], held)} is summed over its features, and the other is not."
+        why = f"The term at {line_of(node.path[-1], held)} is summed over its features, but the other term is not."
         yield Sign(held, why, ("Sum the other term over its features too, before they are added.", mean(held)))
     for node in (x for x in _axes.padding_masks(facts, loss) if x.site):
         why = f"{quoted(node.path[-1])} marks some of its elements as padding, and a mean would count them."
@@ -231,15 +229,15 @@ def _picks(facts: Facts, outputs: Node, sources: dict[Node, list[Node]]) -> Iter
         calls = {last_name(x.node.func) for x in statement.walk() if is_a(x, ast.Call)}
         if calls & {"sample", "multinomial", "argmax", "choice"} and (name := variable(statement.node.targets[0])):
             fix = [Rewrite(use, syntax.indexing(name)) for use in uses]
-            yield Reading(f"Only the output for `{name}` is meant.", fix, ["loss values"])
+            yield Reading(f"Use only the output for `{name}`.", fix, ["loss values"])
             return
     if outputs.op != "log_prob" and not roles.is_likelihood(outputs):
         yield "If only the chosen action counts, pick it out, as with gather."
 
 
 def mean(site: AnySite) -> Reading:
-    return Reading("The mean of all elements is meant.", [Rewrite(site, syntax.calling("mean"))])
+    return Reading("Take the mean of all elements.", [Rewrite(site, syntax.calling("mean"))])
 
 
 def total(site: AnySite) -> Reading:
-    return Reading("Their sum is meant.", [Rewrite(site, syntax.calling("sum"))], ["loss values"])
+    return Reading("Take the sum of all elements.", [Rewrite(site, syntax.calling("sum"))], ["loss values"])

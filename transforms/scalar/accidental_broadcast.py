@@ -1,14 +1,18 @@
-"""A column, (N, 1), meets a vector, (N,), and the loss compares every sample with every other.
+"""Shapes `(N, 1)` and `(N,)` broadcast to `(N, N)` in a loss, so every sample is compared with every other.
 
-Under a mean nothing raises, and a critic learns the batch's average. The column is squeezed, so that the samples
-pair off. The same holds for a column of actions that is given to `log_prob`.
+Why it is wrong: after a mean, no error is raised, but a critic only learns the average of the batch. The same happens
+when a column of actions is passed to `log_prob`.
 
-It is written where the loss over all pairs would see only the batch's average: a prediction against a target in a
-criterion, a squared or absolute error, a per-sample weight, an advantage, or a policy's ratio.
+The fix: the column gets `.squeeze(1)`, so that each sample meets only its own target. If one vector meets several
+columns, the vector gets `.unsqueeze(1)` instead. rlfix does this where nobody means all pairs: in a loss function's
+prediction and target, a squared or absolute error, a per-sample weight, an advantage, or a policy ratio.
 
-Left alone where the square is only summed, which is harmless; where it is used by its rows or columns; and where it
-has the form of a ranking, kernel or quantile loss. Only advice, with the patch, for any other loss, and where the
-author shaped the column by hand.
+When it will not edit:
+- The `(N, N)` result is left alone if it is only added up, which is harmless, if its rows or columns are used, or if it
+  has the form of a ranking, kernel or quantile loss.
+- For any other loss, and if you reshaped the column yourself nearby, rlfix gives advice, with the patch.
+- It also gives advice if other callers pass shapes that agree, or if a target is larger than its prediction in another
+  way. If the sizes are not known, it waits for a run.
 
 Example:
     - loss = ((net(states) - returns) ** 2).mean()
@@ -38,7 +42,7 @@ def find(facts: Facts) -> Iterator[Finding]:
         if criterion.site:
             predicted, wanted = (source.shape for source in criterion.inputs)
             message = (
-                f"The prediction is {predicted} and its target {wanted}, so it is drawn to several values at once."
+                f"The prediction has shape {predicted} and its target {wanted}, so each value gets several targets."
             )
             yield advice(criterion.site, message, "Find where the target got its shape; a sum may be missing.")
 
@@ -59,7 +63,7 @@ def _pair_off(facts: Facts, broadcast: Broadcast, site: AnySite) -> Finding:
     finding = Finding(site, message, kind, [fix], loss, may_change=["loss values"])
     may_be_meant = broadcast.shaped_by_hand and broadcast.node.op not in LOSSES and not widened
     if may_be_meant or broadcast.pairing != "by sample":
-        return as_advice(finding, "The samples are to pair off.", _PAIRWISE)
+        return as_advice(finding, "Match the shapes, so that each sample meets only its own value.", _PAIRWISE)
     return finding
 
 

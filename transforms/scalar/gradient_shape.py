@@ -1,10 +1,13 @@
-"""The gradient given to `backward` has another shape than the loss.
+"""The gradient that is passed to `backward` has a different shape from the loss.
 
-`mean()` once had shape (1,), so old code passes `torch.FloatTensor([1])` or its negative. The gradient carries a sign
-or a weight, so it is reshaped and never dropped.
+Why it is wrong: the shapes must match, or PyTorch raises an error. `mean()` once returned shape `(1,)`, so old code
+passes `torch.FloatTensor([1])` or its negative.
 
-It is written where the two shapes differ only in axes of length one, so that each element has one place to go. Where
-one number is given for many, only advice: it may stand for their mean or for their sum.
+The fix: if the shapes differ only in axes of length one, the gradient is reshaped with `.squeeze()` or `.view_as()`. It
+is never dropped, since it may carry a sign or a weight.
+
+When it will not edit: if one number is passed for a loss with many elements, you may have meant their mean or their
+sum. rlfix gives advice, with both patches. For any other mismatch, it gives advice without a patch.
 
 Example:
       down = torch.FloatTensor([-1])

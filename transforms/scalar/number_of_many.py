@@ -1,9 +1,12 @@
-"""`.item()` or `float()` is asked of a tensor with several elements.
+"""`.item()` or `float()` is called on a tensor with several elements.
 
-Where the number is only printed or logged, the mean is taken: what the program learns cannot depend on that choice.
+Why it is wrong: only a tensor with one element converts to a Python number, so the call raises an error.
 
-Only advice, with the mean and the sum as patches, where it is used for anything else, and for whole numbers and truth
-values, which are as often summed.
+The fix: if the number is only printed or logged, rlfix takes the mean. That choice cannot affect what the program
+learns.
+
+When it will not edit: if the number is used for anything else, rlfix gives advice, with patches for the mean and the
+sum. Integers and booleans are often counted rather than averaged, so they always get advice, with a patch for the sum.
 
 Example:
       errors = (net(states).squeeze(1) - returns) ** 2
@@ -56,10 +59,10 @@ def _made_a_number(call: Site[ast.Call]) -> AnySite | None:
 
 
 def _finding(facts: Facts, call: AnySite, operand: AnySite, tensor: Node) -> Finding:
-    message = f"{quoted(operand)} has shape {shape_text(tensor.shape)}, and is asked for one number."
+    message = f"{quoted(operand)} has shape {shape_text(tensor.shape)}, so it cannot be converted to one number."
     if (tensor.dtype in FLOATS or tensor.graph) and is_only_reported(facts, call):
         fix = Rewrite(operand, syntax.calling("mean"))
-        return Finding(call, f"{message} That is only reported, so it becomes the mean.", Kind.SAFE, [fix])
+        return Finding(call, f"{message} It is only logged, so its mean is taken.", Kind.SAFE, [fix])
     readings = [mean(operand), total(operand)] if tensor.dtype in FLOATS or tensor.graph else [total(operand)]
     return advice(call, message, *readings, "Pick one element, or use .tolist() for them all.")
 

@@ -1,8 +1,12 @@
-"""A tensor is standardised by subtracting itself instead of its mean, which leaves only zeros.
+"""A tensor is normalised by subtracting itself instead of its mean.
 
-Nothing raises, and the advantages or returns that are so treated teach the policy nothing. The mean is taken over the
-same axes as the standard deviation. It is written only where one variable stands in all three places of
-`(x - x) / x.std()`, which has no other reading.
+Why it is wrong: `x - x` is all zeros. No error is raised, but advantages or returns that are normalised in this way
+teach the policy nothing.
+
+The fix: the mean is subtracted, over the same axes as the standard deviation.
+
+When it will not edit: the same variable must be in all three places of `(x - x) / x.std()`, which can only be a slip.
+Anything else is left alone.
 
 Example:
     - weights = (returns - returns) / (returns.std() + 1e-8)

@@ -1,14 +1,23 @@
 """`backward` is called on a loss with more than one element.
 
-Where each element is one sample's loss, the mean is taken, as torch's criteria do: at the call, so that per-sample
-errors stay available for priorities and weights; or where the loss is defined, if the program also asks it for
-`.item()`. Where the call is made for the slope at an input, as in a gradient penalty or before `x.grad` is read, the
-sum is taken: it gives each sample its own.
+Why it is wrong: without a `gradient` argument, `backward` needs a single number, and raises "grad can be implicitly
+created only for scalar outputs".
 
-Only advice, with each patch, where the program shows that something else may be missing: the loss is already divided by
-a count, or is masked, or its weights sum to one; another term is a sum; a `.mean()` binds to the last factor only; or
-an axis runs over a network's outputs, or over whole losses beside another term. Only advice where the loss is empty, or
-a scalar at other times. Left to RLF202 and RLF203 where a broadcast or an early reduction gave it its shape.
+The fix: if each element is one sample's loss, rlfix takes the mean, as PyTorch's own losses do. It does so at the call,
+so that the per-sample errors stay available for priorities and weights. If the program also calls `.item()` on the
+loss, the mean is taken where the loss is defined. If the call is there for the gradient of an input, as in a gradient
+penalty or before `x.grad` is read, rlfix takes the sum, which gives each sample its own gradient.
+
+When it will not edit: rlfix gives advice, with the choices, if the program suggests that a plain mean is wrong:
+- the loss is already divided by a count, is masked, includes padding, or has weights that sum to one;
+- another term is summed over its samples or features, or a `.mean()` applies only to the last factor of a product;
+- an axis is not the batch: it runs over a network's outputs, or over a list of whole losses that is added to another
+  term, or is left over after the batch was averaged;
+- the call could be there either for the weights or for the gradient of an input;
+- the loss is empty, or was a scalar in an earlier iteration.
+
+If the shape is not known, rlfix waits for a run. If it comes from an accidental broadcast or from reducing too early,
+RLF202 or RLF203 repairs that instead.
 
 Example:
       loss = (net(states).squeeze(1) - returns) ** 2
@@ -78,17 +87,17 @@ def _has_a_deeper_cause(training: Training, backward: Backward) -> bool:
 def _reduce(facts: Facts, training: Training, backward: Backward, call: AnySite, loss: Node) -> Finding:
     site = _holder(facts, call, loss)
     shape = f"shape {shape_text(loss.shape)}" if is_wide(loss.shape) else "more than one element"
-    message = f"{quoted(site) if site else 'The loss'} has {shape}, and a gradient needs one number to start from."
+    message = f"{quoted(site) if site else 'The loss'} has {shape}, but backward needs a scalar loss."
     if _is_so_by_accident(training, backward, loss):
         choice = "Find the batch or branch that gives it this shape: a term may be empty, or left unreduced."
-        return advice(site or call, f"{message} A mean would hide how it came by it.", choice, symptom=call)
+        return advice(site or call, f"{message} Taking the mean would hide the cause.", choice, symptom=call)
     if site is None:
         choices = ("Take .mean() for the gradient of the average.", "Take .sum() for each sample's own gradient.")
         return advice(call, message, *choices)
     kind = safe_if(is_wide(loss.shape))
     is_for_slopes = is_made_for_slopes(facts, training, backward)
     if is_for_slopes is None:
-        message += " The sum gives each sample its own slope, and the mean the gradient of the average."
+        message += " The sum gives each sample its own gradient; the mean gives the gradient of the average."
         return advice(site, message, total(site), mean(site), symptom=call)
     if is_for_slopes:
         return Finding(site, message, kind, total(site).fix, call, may_change=["loss values"])

@@ -1,10 +1,14 @@
-"""Per-sample weights multiply a loss that is already one number.
+"""Per-sample weights multiply a loss that has already been reduced to one number.
 
-Every sample then gets the average weight, so priorities and masks have no effect. The early reduction is removed.
+Why it is wrong: every sample then gets the average weight, so priorities and masks have no effect.
 
-It is written where the reduced value is an error, with one element for each weight, and has no other use. Only advice,
-with the patch, for any other mean, and for a criterion with class weights or an ignored index, whose mean is not the
-plain one. No patch is offered where the criterion also serves other losses, or the reduced loss is used elsewhere.
+The fix: the early reduction is removed. A loss function gets `reduction="none"`, and a `.mean()` is dropped.
+
+When it will not edit: the reduced value must be an error with one element for each weight, and have no other use.
+- rlfix gives advice, with the patch, for the mean of anything else, and for a loss with `weight` or `ignore_index`,
+  whose mean is not a plain average.
+- It gives advice without a patch if the same criterion is used for other losses, if the reduced loss is used elsewhere,
+  or if the call already names a reduction.
 
 Example:
       weights = torch.rand(6)
@@ -35,7 +39,7 @@ def find(facts: Facts) -> Iterator[Finding]:
                 continue
             message = (
                 f"{quoted(reduction.site)} is already one number, "
-                f"so the weights in {quoted(site)} apply to no sample in particular."
+                f"so the weights in {quoted(site)} cannot weight the samples individually."
             )
             fix = _unreduce(facts, reduction, site) if samples == weights.shape else None
             if fix is None:
@@ -45,7 +49,7 @@ def find(facts: Facts) -> Iterator[Finding]:
             kind = safe_if(element_count(samples) is not None)
             finding = Finding(site, message, kind, [fix], backward.site, may_change=["loss values"])
             is_proven = is_error and _is_a_plain_mean(fix.site)
-            yield finding if is_proven else as_advice(finding, "Each sample is to have its own weight.")
+            yield finding if is_proven else as_advice(finding, "Remove the early reduction, to weight each sample.")
 
 
 def _is_a_plain_mean(criterion: AnySite) -> bool:
