@@ -3,8 +3,9 @@
 Why it is wrong: comparisons returned bytes before PyTorch 1.2, and `1 - mask` inverted them. They now return booleans,
 and subtracting those raises an error.
 
-The fix: `1 - mask` becomes `~mask`. If the result goes into a sum or a difference, it has to stay a number, so the mask
-gets `.long()` instead. In `1.0 - mask`, the mask gets `.float()`, unless the result is an index.
+The fix: `1 - mask` becomes `~mask`, or `mask.eq(0)` if another caller may bring bytes. If the result goes into a sum or
+a difference, it has to stay a number, so the mask gets `.long()` instead. In `1.0 - mask`, the mask gets `.float()`,
+unless the result is an index.
 
 When it will not edit: if the result goes into a sum or a difference and is then used as an index, it could be meant as
 a mask or as positions. rlfix gives advice.

@@ -4,7 +4,8 @@ Why it is wrong: gradients accumulate until `zero_grad` clears them. An A3C work
 model, as in `shared.grad = own.grad`. `zero_grad` once zeroed them in place, which cleared both models. It now sets the
 global model's gradients to `None`, so the worker's keep growing.
 
-The fix: the worker gets a `zero_grad()` call of its own, right after the existing one.
+The fix: the worker gets a `zero_grad()` call of its own, right after the existing one. It also gets one if its
+gradients are cleared only under a condition.
 
 When it will not edit:
 - If no gradients are shared and `zero_grad` is simply missing, rlfix gives advice, and only after a run has shown it.
@@ -28,7 +29,7 @@ import ast
 from collections.abc import Iterator
 
 from rlfix.kit.code import AnySite, mentions
-from rlfix.kit.facts import Backward, Clear, Facts, Loan, Node, Training, is_module, parameters
+from rlfix.kit.facts import Backward, Clear, Facts, Loan, Node, Training, is_module, one_per_place, parameters
 from rlfix.kit.rule import Finding, Insert, Kind, Rule, Unzeroed, advice, line_of
 
 _MESSAGE = "The gradients of this backward call are never cleared, so every step applies all the earlier ones again."
@@ -37,7 +38,8 @@ _CHOICE = "Call zero_grad on the model that this loss comes from, once for each 
 
 def find(facts: Facts) -> Iterator[Finding]:
     for training in facts.trainings:
-        for backward in training.reapplied if training.trace.failure is None else ():
+        uncleared = [*training.reapplied, *_cleared_in_one_branch_only(training)]
+        for backward in one_per_place(uncleared) if training.trace.failure is None else ():
             site, leaves = backward.site, training.graph(backward).leaves
             loans = [loan for loan in training.trace.every(Loan) if loan.owner in leaves]
             # The source cannot see every way to clear a gradient, so only a run may say that none is taken.
@@ -56,6 +58,21 @@ def find(facts: Facts) -> Iterator[Finding]:
                 yield advice(site, message, _CHOICE, assumes=assumes)
 
 
+def _cleared_in_one_branch_only(training: Training) -> Iterator[Backward]:
+    """The repeated calls whose shared gradients are applied, and are cleared only under a condition of its own."""
+    clears = list(training.trace.every(Clear))
+    for backward in training.backwards:
+        leaves = training.graph(backward).leaves
+        loans = [loan for loan in training.trace.every(Loan) if loan.owner in leaves]
+        steps = [step for step in training.next_steps(backward) if any(x.borrower in step.parameters for x in loans)]
+        repeats = [call for call in training.backwards if call.path == backward.path]
+        own = [clear for clear in clears if any(loan.owner in clear.parameters for loan in loans)]
+        is_always_cleared = any(x.guards <= call.guards for x in own for call in repeats)
+        is_always_cleared = is_always_cleared or any(x.excludes(y) for x in own for y in own)
+        if own and steps and len(repeats) > 1 and not is_always_cleared:
+            yield backward
+
+
 def _clearing(facts: Facts, training: Training, backward: Backward, owners: set[Node]) -> Insert | None:
     """The lender is cleared wherever the borrower is, as it once was by the same call."""
     clears = (x.site for x in training.trace.every(Clear) if x.site and x.stack == backward.stack)
@@ -67,7 +84,10 @@ def _clearing(facts: Facts, training: Training, backward: Backward, owners: set[
 
 
 def _owns(facts: Facts, site: AnySite, weights: set[Node]) -> bool:
-    return any(is_module(value) and weights <= set(parameters(value)) for value in facts.values(site))
+    """Only the source knows which parameters a module holds, so they are matched by where they were made."""
+    made = {weight.path for weight in weights}
+    modules = filter(is_module, facts.source.values(site))
+    return any(made <= {weight.path for weight in parameters(module)} for module in modules)
 
 
 RULE = Rule("RLF406", "uncleared-gradient", find)

@@ -82,8 +82,14 @@ def padding_masks(facts: Facts, loss: Node) -> Iterator[Node]:
     for node in (*history, *sorted((x for x in others if x.inputs[0].path in places), key=lambda x: x.time)):
         discrete = ("int64", None) if node.op in ("eq", "ne") else ("int64",)
         compares_integers = bool(node.inputs) and all(x.dtype in discrete and not x.graph for x in node.inputs)
-        if node.dtype == "bool" and node.shape == loss.shape and compares_integers:
+        if node.dtype == "bool" and node.rank == loss.rank and _same_batch(node, loss) and compares_integers:
             yield node
+
+
+def _same_batch(mask: Node, loss: Node) -> bool:
+    """The targets of a language model are one token shorter than its text."""
+    sizes = zip(mask.shape or (), loss.shape or (), strict=True)
+    return all(a == b or (a is not None and a - 1 == b) for a, b in sizes)
 
 
 def _wide_parts(node: Node) -> list[Node]:

@@ -21,6 +21,7 @@ from typing import ClassVar
 from rlfix.analysis.autograd.graph import gradient_inputs, possible_inputs, upstream
 from rlfix.analysis.code.module import AnySite, Site
 from rlfix.analysis.facts import Facts
+from rlfix.analysis.model.phrases import line_of
 from rlfix.analysis.model.trace import Backward, Event, Gap, Trace
 from rlfix.analysis.model.values import Node, nodes_in
 
@@ -159,10 +160,7 @@ def _all_inputs(node: Node) -> tuple[Node, ...]:
 
 
 def doubt_in_words(doubt: Doubt, beside: AnySite) -> str:
-    site = doubt.gap.site
-    where = "" if site is None else f"line {site.position.line}"
-    if site is not None and site.module is not beside.module:
-        where += f" of {site.module.path.name}"
+    where = line_of(doubt.gap.site, beside)
     unseen = {
         "call": f"rlfix cannot see into the call at {where}, which",
         "name": f"rlfix cannot tell what is looked up by name at {where}, and that code",

@@ -109,7 +109,7 @@ def _lowered(facts: Facts, rule: Rule, finding: Finding) -> Finding:
         return replace(finding, message=message, kind=Kind.NOTE, fix=(), choices=())
     if not finding.fix:
         return finding
-    reading = Reading("If it does not, this repairs it.", finding.fix, finding.may_change)
+    reading = Reading("If you know that this does not happen, make this fix.", finding.fix, finding.may_change)
     return replace(finding, message=message, kind=Kind.ADVICE, fix=(), choices=(reading, *finding.choices))
 
 

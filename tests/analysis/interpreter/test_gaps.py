@@ -183,6 +183,22 @@ def test_an_unknown_caller_may_have_switched_gradients_off(tmp_path):
     assert alarms(repair(tmp_path, {"agent.py": HEAD + agent + "        q.sum().backward()\n"})) == ["RLF505"]
 
 
+WRAPPING = "def wrap(cls):\n    each = cls.loss\n    cls.loss = lambda self: each(self).sum()\n    return cls\n"
+REPLACED = {
+    "__init_subclass__": "class Base:\n    def __init_subclass__(cls): wrap(cls)\nclass Agent(Base):",
+    "a decorator": "@wrap\nclass Agent:",
+    "a metaclass": "class Meta(type):\n    def __init__(cls, *parts): wrap(cls)\nclass Agent(metaclass=Meta):",
+    "nothing": "class Agent:",
+}
+
+
+@pytest.mark.parametrize("by", REPLACED)
+def test_a_method_may_be_replaced_as_its_class_is_made(by, tmp_path):
+    method = "\n    def loss(self): return nn.Linear(4, 1)(torch.ones(3, 4))\nAgent().loss().backward()\n"
+    result = repair(tmp_path, {"train.py": HEAD + WRAPPING + REPLACED[by] + method})
+    assert alarms(result) == (["RLF201"] if by == "nothing" else [])
+
+
 def nested(depth, calls):
     """Functions that each call the one before, so many times."""
     lines = [f"def f{n + 1}(x):\n    return {' + '.join([f'f{n}(x)'] * calls)}\n" for n in range(depth)]

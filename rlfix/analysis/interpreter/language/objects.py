@@ -30,6 +30,7 @@ from rlfix.analysis.model.values import (
 )
 
 SUPER = "super"
+_METACLASS = "<metaclass>"
 
 
 def function(machine: Machine, node: ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda) -> Function:
@@ -99,7 +100,24 @@ def _class(machine: Machine, node: ast.ClassDef) -> Class:
     for member in (*body.slots.values(), *map(machine.functions.get, node.body)):  # a decorator may hide one
         if isinstance(member, Function) and member.scope is body:
             member.scope, member.owner = outer, made
+    if not machine.surveying:
+        _finish_class(machine, made, node)
     return made
+
+
+def _finish_class(machine: Machine, made: Class, node: ast.ClassDef) -> None:
+    """A base's `__init_subclass__`, a decorator and a metaclass may each replace the methods that were written."""
+    bases = (base for base in made.lineage() if isinstance(base, Class) and base is not made)
+    if hook := next(filter(None, (base.slots.get("__init_subclass__") for base in bases)), None):
+        machine.call(hook, Arguments([made], open=bool(node.keywords)))
+    for decorator in map(machine.evaluate, reversed(node.decorator_list)):
+        if isinstance(decorator, Function):
+            machine.call(decorator, Arguments([made]))
+    for keyword in (x for x in node.keywords if x.arg == "metaclass"):
+        made.slots[_METACLASS] = machine.evaluate(keyword.value)
+    metaclasses = (base.slots.get(_METACLASS) for base in made.lineage() if isinstance(base, Class))
+    if any(isinstance(x, Class) and x.slots.keys() & {"__new__", "__init__"} for x in metaclasses):
+        made.slots.update({name: UNKNOWN for name, member in made.slots.items() if isinstance(member, Function)})
 
 
 def member(cls: Class | None, name: str, after: Value | None = None) -> Value | None:

@@ -46,7 +46,9 @@ def _new(machine: Machine, op: str, arguments: Arguments, shape: Shape, dtype: s
 
 def factory(machine: Machine, name: str, arguments: Arguments) -> Node:
     if name == "normal" and arguments.get(2, "size") is None:  # then it is given tensors, and has their graph
-        return machine.opaque(arguments.all, "tensor")
+        drawn = machine.opaque(arguments.all, "tensor")
+        drawn.shape = shapes.broadcast(*map(shapes.shape_of, arguments.all)) if arguments.all else None
+        return drawn
     shape, dtype = _factory_shape(name, arguments), _factory_dtype(name, arguments)
     return _new(machine, name, arguments, shape, dtype, machine.default_device)
 
