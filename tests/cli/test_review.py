@@ -14,7 +14,7 @@ def test_each_hunk_has_its_own_reason_and_marks_its_words(terminal):
     assert click.style(".mean()", fg="green", reverse=True) in shown
     title, fault, tidying = click.unstyle(shown).split("\n@@ ")
     assert title == "train.py"
-    assert "RLF201" in fault and "RLF402" not in fault and "the source." in fault
+    assert "RLF201" in fault and "RLF402" not in fault and "the source." in " ".join(fault.split())
     assert "RLF402" in tidying and "RLF201" not in tidying
 
 
