@@ -183,7 +183,7 @@ class Workshop:
 
 
 def learns_like(reference: Observation, run: Observation) -> bool:
-    # How far a run goes past the asked steps depends on what it has seen, so only the steps that both took are compared.
+    # A run may go on past the asked steps, so only the steps that both took are compared.
     is_whole = run.failure is None and reference.failure is None and run.step_count >= JUDGED_STEPS
     return is_whole and not difference(reference, run)
 

@@ -8,8 +8,8 @@ log-probability of a chosen action, which is where PyTorch's documentation puts 
 the baseline that it subtracts.
 
 When it will not edit: rlfix never detaches a target by itself, because residual-gradient methods train through it on
-purpose. If a policy gradient in the same program detaches that target, rlfix gives advice, with the patch. For any
-other advantage or target, it leaves a note.
+purpose. If a policy gradient in the same program detaches that target, rlfix gives advice, with the patch. So it
+does if another term would still train through the baseline. For any other advantage or target, it leaves a note.
 
 Example:
       critic = nn.Linear(4, 1)
@@ -27,7 +27,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from rlfix.kit.code import holders
-from rlfix.kit.facts import Edge, Facts, Node, gradient_inputs
+from rlfix.kit.facts import LOSSES, Edge, Facts, Graph, Node, gradient_inputs, upstream
 from rlfix.kit.faults import Constant, trained_constants
 from rlfix.kit.rule import Finding, Kind, Rewrite, Rule, as_advice, quoted, safe_if, syntax
 
@@ -37,6 +37,7 @@ _HARM = {
     "weight": "weights the policy gradient and is not detached, so the policy's loss also trains the critic.",
     "target": "is a bootstrapped target and is not detached, so the loss pulls it towards the prediction.",
 }
+_PENALTIES = ("pow", "square", "abs", "norm")
 _ROLE = {"weight": "the weight of a policy gradient", "target": "a bootstrapped target"}
 
 
@@ -53,7 +54,8 @@ def find(facts: Facts) -> Iterator[Finding]:
 def _detached(facts: Facts, constants: list[Constant]) -> Finding | None:
     """One fix for them all, since detaching only some would give a third way of learning."""
     first = constants[0]
-    places = places_to_detach(facts, first.training, [_narrowest(*constant.edge) for constant in constants])
+    edges = [_narrowest(*constant.edge) for constant in constants]
+    places = places_to_detach(facts, first.training, edges)
     sites = [place for place in places if place]
     if len(sites) < len(places):
         return None
@@ -63,7 +65,22 @@ def _detached(facts: Facts, constants: list[Constant]) -> Finding | None:
     finding = Finding(sites[0], message, kind, fix, first.backward.site, may_change=["feeds", "cuts"])
     if any(constant.role == "target" for constant in constants):
         return as_advice(finding, "Detach it, to make it a constant.", "If you train through it on purpose, leave it.")
+    if _has_another_way(first.training.graph(first.backward), edges):
+        why = "Another term of the loss trains through it too."
+        return as_advice(finding, "Detach it in this term only.", "Or detach it where it is computed.", because=why)
     return finding
+
+
+def _has_another_way(graph: Graph, edges: list[Edge]) -> bool:
+    """Whether a gradient would still reach a detached value, other than through the loss that fits it."""
+    cut = {(user.path, value.path) for user, value in edges}
+
+    def inputs(node: Node) -> list[Node]:
+        is_a_fit = node.op in LOSSES or node.op in _PENALTIES or len(node.inputs) > len(set(node.inputs))
+        return [] if is_a_fit else [source for source in graph.inputs(node) if (node.path, source.path) not in cut]
+
+    reached = upstream(graph.roots, inputs)
+    return any(value in reached for _, value in edges)
 
 
 def _narrowest(user: Node, value: Node) -> Edge:
