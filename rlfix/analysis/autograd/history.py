@@ -131,11 +131,6 @@ class History:
         """Whether part of the graph was made where the probe does not see."""
         return any(node.op == "unseen" and node.graph and not node.leaf for node in self.consumers)
 
-    @property
-    def cut_places(self) -> set[object]:
-        nodes = (node for node in self.smooth if _is_differentiable(node) and not node.graph)
-        return {node.path for node in nodes if any(source.graph for source in value_inputs(node))}
-
     def barrier(self, wanted: Parameters) -> Node | None:
         """An operation without a derivative, such as argmax, between these parameters and the loss."""
         ends = (node for node in self.smooth if not _is_differentiable(node) and node.site)
