@@ -32,6 +32,8 @@ from rlfix.analysis.model.values import (
 )
 
 BUDGET, SURVEY_BUDGET = 40_000, 3_000  # expressions evaluated, from one start, before the answer is "unknown"
+HELPER_BUDGET = 3_000  # for a function that is followed alone and does not train; a library has thousands of those
+_TRAINING_WORDS = frozenset({"backward", "zero_grad", "optim"})
 _PACKAGE = "<project>"
 
 
@@ -141,9 +143,13 @@ class Interpreter(Machine):
             is_classmethod = "classmethod" in function.decorators
             arguments.positional.append(function.owner if is_classmethod else self._instance(function))
         mark = len(self.journal)
-        trace = self._follow(partial(self._call_from_nowhere, function, arguments))
+        trace = self._follow(partial(self._call_from_nowhere, function, arguments), self._budget_for(function.node))
         self.roll_back(mark)
         return trace
+
+    def _budget_for(self, node: ast.AST | None) -> int | None:
+        is_a_helper = not self.surveying and node is not None and self.module.words(node).isdisjoint(_TRAINING_WORDS)
+        return HELPER_BUDGET if is_a_helper else None
 
     def _call_from_nowhere(self, function: Function, arguments: Arguments) -> None:
         if self.surveying:
@@ -162,7 +168,7 @@ class Interpreter(Machine):
             return Instance(cls.external_base, cls)
         if cls not in self._instances:
             self._instances[cls] = Instance(cls.external_base, cls)  # stays if the constructor runs out of budget
-            self._follow(partial(self._construct, cls))
+            self._follow(partial(self._construct, cls), self._budget_for(cls.node))
             if isinstance(instance := self._instances[cls], Instance):
                 _forget_what_methods_change(self, instance)
         return self._instances[cls]

@@ -226,3 +226,10 @@ def test_the_report_says_where_the_analysis_gave_up(why, program, words, tmp_pat
 def test_a_function_is_checked_although_the_budget_ran_out_before_its_call(tmp_path):
     program = f"def train():\n{textwrap.indent(FAULT, '    ')}{nested(8, 5)}train()\n"
     assert alarms(repair(tmp_path, {"train.py": program})) == ["RLF201"]
+
+
+@pytest.mark.parametrize(("last_line", "found", "gaps"), [(FAULT, ["RLF201"], []), ("return x\n", [], ["budget"])])
+def test_a_function_with_no_caller_is_followed_further_if_it_trains(last_line, found, gaps, tmp_path):
+    helpers, _, call = nested(5, 4).rstrip().rpartition("\n")
+    result = repair(tmp_path, {"library.py": f"{helpers}\ndef work():\n    x = {call}\n    {last_line}"})
+    assert (alarms(result), [gap.why for gap in result.coverage]) == (found, gaps)
