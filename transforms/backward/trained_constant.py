@@ -27,7 +27,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from rlfix.kit.code import holders
-from rlfix.kit.facts import LOSSES, Edge, Facts, Graph, Node, gradient_inputs, upstream
+from rlfix.kit.facts import LOSSES, Edge, Facts, Graph, Node, gradient_inputs, roles, upstream
 from rlfix.kit.faults import Constant, trained_constants
 from rlfix.kit.rule import Finding, Kind, Rewrite, Rule, as_advice, quoted, safe_if, syntax
 
@@ -37,7 +37,6 @@ _HARM = {
     "weight": "weights the policy gradient and is not detached, so the policy's loss also trains the critic.",
     "target": "is a bootstrapped target and is not detached, so the loss pulls it towards the prediction.",
 }
-_PENALTIES = ("pow", "square", "abs", "norm")
 _ROLE = {"weight": "the weight of a policy gradient", "target": "a bootstrapped target"}
 
 
@@ -76,7 +75,7 @@ def _has_another_way(graph: Graph, edges: list[Edge]) -> bool:
     cut = {(user.path, value.path) for user, value in edges}
 
     def inputs(node: Node) -> list[Node]:
-        is_a_fit = node.op in LOSSES or node.op in _PENALTIES or len(node.inputs) > len(set(node.inputs))
+        is_a_fit = node.op in LOSSES or node.op in roles.PENALTIES or len(node.inputs) > len(set(node.inputs))
         return [] if is_a_fit else [source for source in graph.inputs(node) if (node.path, source.path) not in cut]
 
     reached = upstream(graph.roots, inputs)

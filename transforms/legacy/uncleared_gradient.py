@@ -61,7 +61,7 @@ def find(facts: Facts) -> Iterator[Finding]:
 def _cleared_in_one_branch_only(training: Training) -> Iterator[Backward]:
     """The repeated calls whose shared gradients are applied, and are cleared only under a condition of its own."""
     clears = list(training.trace.every(Clear))
-    for backward in training.backwards:
+    for backward in training.backwards if any(training.trace.every(Loan)) else ():
         leaves = training.graph(backward).leaves
         loans = [loan for loan in training.trace.every(Loan) if loan.owner in leaves]
         steps = [step for step in training.next_steps(backward) if any(x.borrower in step.parameters for x in loans)]

@@ -13,7 +13,7 @@ DETACHES = frozenset({"detach", "data", "Variable", "volatile"})
 _KEEPS_LIKELIHOOD = CARRIERS | CONVERSIONS | DETACHES | {"neg", "sum", "mean", "clamp", "clip", "exp", "gather"}
 _SELECTIONS = {"gather", "getitem"}
 _SUMS = {"add", "sub", "neg", "mean", "sum"}
-_PENALTIES = {"pow", "square", "abs", "norm"}
+PENALTIES = {"pow", "square", "abs", "norm"}
 
 
 def _behind(node: Node, passes: Callable[[Node], bool]) -> dict[Node, list[Node]]:
@@ -66,7 +66,7 @@ def coefficient(node: Node, is_score: Callable[[Node], bool] = is_likelihood) ->
 
 
 def is_penalised_difference(node: Node, consumers: Iterable[Node]) -> bool:
-    return node.op == "sub" and any(user.op in _PENALTIES or user.inputs == (node, node) for user in consumers)
+    return node.op == "sub" and any(user.op in PENALTIES or user.inputs == (node, node) for user in consumers)
 
 
 def comparison(node: Node, consumers: Iterable[Node]) -> tuple[Node, Node] | None:

@@ -107,8 +107,7 @@ def _class(machine: Machine, node: ast.ClassDef) -> Class:
 
 def _finish_class(machine: Machine, made: Class, node: ast.ClassDef) -> None:
     """A base's `__init_subclass__`, a decorator and a metaclass may each replace the methods that were written."""
-    bases = (base for base in made.lineage() if isinstance(base, Class) and base is not made)
-    if hook := next(filter(None, (base.slots.get("__init_subclass__") for base in bases)), None):
+    if hook := member(made, "__init_subclass__", after=made):
         machine.call(hook, Arguments([made], open=bool(node.keywords)))
     for decorator in map(machine.evaluate, reversed(node.decorator_list)):
         if isinstance(decorator, Function):
