@@ -68,9 +68,9 @@ class Interpreter(Machine):
     evaluate, execute, call = expressions.evaluate, statements.execute, calls.call
 
     def attribute(self, owner: Value, name: str) -> Value:
-        if isinstance(owner, External) and owner.name.startswith(_PACKAGE):
+        if type(owner) is External and owner.name.startswith(_PACKAGE):
             return self._submodule(Path(owner.name.removeprefix(_PACKAGE)), name)
-        if isinstance(owner, Scope) and name not in owner.slots and owner.module.path.name == "__init__.py":
+        if type(owner) is Scope and name not in owner.slots and owner.module.path.name == "__init__.py":
             return self._submodule(owner.module.path.parent, name)
         return objects.attribute(self, owner, name)
 

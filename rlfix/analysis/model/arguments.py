@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from rlfix.analysis.model.values import UNKNOWN, Const, Value
 
 
-@dataclass
+@dataclass(slots=True)
 class Arguments:
     positional: list[Value] = field(default_factory=list)
     named: dict[str, Value] = field(default_factory=dict)
@@ -17,7 +17,10 @@ class Arguments:
     def get(self, index: int | None, *names: str) -> Value | None:
         if index is not None and index < len(self.positional):
             return self.positional[index]
-        return next((self.named[name] for name in names if name in self.named), None)
+        for name in names:
+            if name in self.named:
+                return self.named[name]
+        return None
 
     def flag(self, index: int | None, name: str) -> bool | None:
         """A boolean argument that defaults to False; None where the source does not settle it."""

@@ -1,4 +1,8 @@
-"""What an expression can be. The source and a run both answer in these terms."""
+"""What an expression can be. The source and a run both answer in these terms.
+
+Those that compare by value are never changed. They are not `frozen`, since that takes thrice as long to make.
+Where a function runs for nearly every expression, it asks `type(value) is Node`, which is quicker than `isinstance`.
+"""
 
 from __future__ import annotations
 
@@ -30,7 +34,7 @@ class Unknown(Value):
 UNKNOWN = Unknown()
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(unsafe_hash=True, slots=True)
 class Const(Value):
     value: object
 
@@ -38,7 +42,7 @@ class Const(Value):
 NONE = Const(None)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(unsafe_hash=True, slots=True)
 class Plain(Value):
     """Certainly neither a tensor nor made from one: a number, a string, or another library's object."""
 
@@ -49,7 +53,7 @@ NUMBER, TEXT, OTHER = Plain("number"), Plain("text"), Plain("other")
 NO_DEFAULT = object()
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(unsafe_hash=True, slots=True)
 class Setting(Plain):
     """An option, an entry of a settings file, or what is computed from those. It decides no branch."""
 
@@ -63,7 +67,7 @@ def setting(name: str, default: object, is_fixed: bool = False) -> Setting:
     return Setting("number" if is_number else "text" if isinstance(default, str) else "other", name, default, is_fixed)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(unsafe_hash=True, slots=True)
 class Handle(Plain):
     """One of the few objects of other libraries that are told apart."""
 
@@ -71,17 +75,17 @@ class Handle(Plain):
     held: Value | None = None  # of a file: its path
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(unsafe_hash=True, slots=True)
 class Device(Value):
     place: Place
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(unsafe_hash=True, slots=True)
 class Either(Value):
     options: tuple[Value, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(unsafe_hash=True, slots=True)
 class External(Value):
     """Something from outside the project, by its dotted name."""
 
@@ -149,7 +153,7 @@ class Store(Value):
         self.slots: dict[Hashable, Value] = {}
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(unsafe_hash=True, slots=True)
 class Content(Value):
     """A sequence's items: all of them in order if `exact`, else samples, oldest first."""
 
@@ -174,7 +178,7 @@ class Seq(Store):
     @property
     def content(self) -> Content:
         content = self.slots[0]
-        assert isinstance(content, Content)
+        assert type(content) is Content
         return content
 
     @property
@@ -226,23 +230,20 @@ class Function(Value):
 
 
 class Class(Store):
-    __slots__ = ("bases", "fields", "node")
+    __slots__ = ("ancestors", "bases", "external_base", "fields", "node")
 
     def __init__(self, node: ast.ClassDef | None, bases: Iterable[Value], fields: tuple[str, ...] = ()) -> None:
         self.slots = {}
         self.node, self.bases, self.fields = node, tuple(bases), fields
-
-    def lineage(self) -> Iterator[Value]:
-        yield self
+        self.ancestors: list[Value] = []
         for base in self.bases:
-            yield from base.lineage() if isinstance(base, Class) else (base,)
-
-    @property
-    def external_base(self) -> str:
-        """The dotted name of the outside class that this extends, if any."""
-        names = [base.name for base in self.lineage() if isinstance(base, External)]
+            self.ancestors += base.lineage() if isinstance(base, Class) else [base]
+        names = [base.name for base in self.ancestors if isinstance(base, External)]
         known = (name for name in names if name == LIGHTNING_MODULE or name.startswith("torch."))
-        return next(known, names[0] if names else "")
+        self.external_base = next(known, names[0] if names else "")  # the dotted name of the outside class it extends
+
+    def lineage(self) -> list[Value]:
+        return [self, *self.ancestors]
 
 
 LIGHTNING_MODULE = "lightning.LightningModule"
@@ -274,7 +275,7 @@ class Instance(Store):
         return is_module_class(self.kind)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(unsafe_hash=True, slots=True)
 class Bound(Value):
     """A method with its receiver: the project's own function, or the name of a library's."""
 
@@ -285,16 +286,16 @@ class Bound(Value):
 class Deferred(Value):
     """An import or a class that is followed only if it is used: most of a large project never is."""
 
-    __slots__ = ("_make", "_value")
+    __slots__ = ("_make", "value")
 
     def __init__(self, make: Callable[[], Value]) -> None:
         self._make: Callable[[], Value] | None = make
-        self._value: Value = UNKNOWN  # which is what an import cycle finds
+        self.value: Value = UNKNOWN  # which is what an import cycle finds
 
     @staticmethod
     def so_far(value: Value) -> Value:
         """Without following anything: what was never used holds nothing yet."""
-        return value._value if isinstance(value, Deferred) else value
+        return value.value if isinstance(value, Deferred) else value
 
     @staticmethod
     def resolved(value: Value) -> Value:
@@ -302,36 +303,42 @@ class Deferred(Value):
             return value
         if make := value._make:
             value._make = None
-            value._value = make()
-        return value._value
+            value.value = make()
+        return value.value
+
+
+_CONTAINERS = (Seq, Either, Table)
 
 
 def options(value: Value) -> tuple[Value, ...]:
-    return value.options if isinstance(value, Either) else (value,)
+    return value.options if type(value) is Either else (value,)
 
 
 def is_tensor(value: Value) -> bool | None:
     """None where the value may be either."""
-    if isinstance(value, Either):
+    if type(value) is Node:
+        return None if value.kind == "unknown" else value.kind == "tensor"
+    if type(value) is Either:
         answers = {is_tensor(option) for option in value.options if option != NONE}
         return answers.pop() if len(answers) == 1 else None
-    if isinstance(value, Node):
-        return None if value.kind == "unknown" else value.kind == "tensor"
-    return None if isinstance(value, Unknown | External | Bound) else False
+    return None if type(value) in (Unknown, External, Bound) else False
 
 
 def nodes_in(value: Value, depth: int = 3) -> Iterator[Node]:
     """The tensors in a value, through lists, tuples and dicts."""
-    if isinstance(value, Node):
+    if type(value) is Node:
         yield value.latest()
-    elif depth and isinstance(value, Seq | Either | Table):
+    elif depth and isinstance(value, _CONTAINERS):
         for part in parts_of(value):
-            yield from nodes_in(part, depth - 1)
+            if type(part) is Node:
+                yield part.latest()
+            elif type(part) in _CONTAINERS:
+                yield from nodes_in(part, depth - 1)
 
 
 def parts_of(value: Store | Either) -> Iterable[Value]:
-    if isinstance(value, Seq):
-        return value.items
+    if type(value) is Seq:
+        return value.content.items
     return value.options if isinstance(value, Either) else value.slots.values()
 
 
@@ -349,7 +356,7 @@ def integer(value: Value | None) -> int | None:
 
 def is_number(value: Value | None) -> bool:
     if isinstance(value, Const):
-        return isinstance(value.value, int | float)
+        return isinstance(value.value, (int, float))
     return isinstance(value, Plain) and value.kind == "number"
 
 

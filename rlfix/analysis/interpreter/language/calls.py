@@ -38,23 +38,25 @@ _WITHOUT_GRADIENTS = {"no_grad", "inference_mode"}
 
 
 def call(machine: Machine, callee: Value, arguments: Arguments) -> Value:
-    if isinstance(callee, Function):
+    if type(callee) is External:
+        if callee.name == "super":
+            return _super(machine)
+    elif type(callee) is Bound:
+        if isinstance(callee.method, Function):
+            return _run_method(machine, callee.receiver, callee.method, arguments)
+        if callee.method == "start" and _is_worker(callee.receiver):
+            return call(machine, machine.attribute(callee.receiver, "run"), Arguments())
+    elif type(callee) is Function:
         return _run(machine, callee, arguments)
-    if isinstance(callee, Bound) and isinstance(callee.method, Function):
-        return _run_method(machine, callee.receiver, callee.method, arguments)
-    if isinstance(callee, Bound) and callee.method == "start" and _is_worker(callee.receiver):
-        return call(machine, machine.attribute(callee.receiver, "run"), Arguments())
-    if isinstance(callee, Class):
+    elif type(callee) is Class:
         return instantiate(machine, callee, arguments)
-    if isinstance(callee, Either):
+    elif type(callee) is Either:
         return _call_one_of(machine, [x for x in callee.options if x != NONE] or [UNKNOWN], arguments)
-    if isinstance(callee, Instance):
+    elif type(callee) is Instance:
         arguments = modules.through_hooks(machine, callee, arguments)
         for name in ("__call__", "forward") if callee.is_module else ("__call__",):
             if isinstance(method := objects.member(callee.cls, name), Function):
                 return _run(machine, method, arguments.after(callee))
-    if callee == External("super"):
-        return _super(machine)
     return machine.framework_call(callee, arguments) or dispatch.call(machine, callee, arguments)
 
 
@@ -131,8 +133,10 @@ def _run(machine: Machine, function: Function, arguments: Arguments) -> Value:
         return result
     if _is_abstract(function) or summaries.has_nothing_to_show(machine, function, arguments):
         return unfollowed.call(machine, [function], arguments)
-    with summaries.measuring(machine, function):
-        return _run_body(machine, function, arguments)
+    before = summaries.counts(machine)
+    result = _run_body(machine, function, arguments)
+    summaries.note_cost(machine, function, before)
+    return result
 
 
 def _is_abstract(function: Function) -> bool:
@@ -181,9 +185,10 @@ def _bind_parameters(function: Function, arguments: Arguments, scope: Scope) -> 
     signature, named = function.node.args, dict(arguments.named)
     positional = [*signature.posonlyargs, *signature.args]
     defaults = {} if arguments.open else function.defaults
-    for index, parameter in enumerate((*positional, *signature.kwonlyargs)):
-        given = arguments.get(index if index < len(positional) else None) or named.pop(parameter.arg, None)
-        scope.slots[parameter.arg] = given or defaults.get(parameter.arg, UNKNOWN)
+    for parameter, given in zip(positional, arguments.positional, strict=False):
+        scope.slots[parameter.arg] = given
+    for parameter in (*positional[len(arguments.positional) :], *signature.kwonlyargs):
+        scope.slots[parameter.arg] = named.pop(parameter.arg, None) or defaults.get(parameter.arg, UNKNOWN)
     if signature.vararg:
         rest = arguments.positional[len(positional) :]
         scope.slots[signature.vararg.arg] = (

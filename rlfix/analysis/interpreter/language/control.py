@@ -18,13 +18,14 @@ from rlfix.analysis.model.values import (
     Const,
     Content,
     Device,
+    Either,
     Function,
     Instance,
     Node,
     Seq,
     Value,
+    agreed,
     is_tensor,
-    options,
 )
 
 Path = Callable[[], bool]  # follows one way through, and says whether it reaches the end
@@ -32,15 +33,13 @@ FIELDS = 12
 
 
 def truth(value: Value) -> bool | None:
-    answers: set[bool | None] = set()
-    for option in options(value):
-        if isinstance(option, Const):
-            answers.add(bool(option.value))
-        elif isinstance(option, Instance):
-            answers.add(True if option.is_module or option.kind.startswith("torch.optim") else None)
-        else:
-            answers.add(True if isinstance(option, Function | Class | Device) else None)
-    return answers.pop() if len(answers) == 1 else None
+    if type(value) is Const:
+        return bool(value.value)
+    if type(value) is Instance:
+        return True if value.is_module or value.kind.startswith("torch.optim") else None
+    if type(value) is Either:
+        return agreed(map(truth, value.options))
+    return True if type(value) in (Function, Class, Device) else None
 
 
 def decide(machine: Machine, test: ast.expr, value: Value) -> bool | None:

@@ -35,7 +35,7 @@ _BUILTINS = frozenset(dir(builtins))
 
 
 def evaluate(machine: Machine, node: ast.expr) -> Value:
-    if isinstance(node, ast.Constant):
+    if type(node) is ast.Constant:
         return Const(node.value)
     machine.budget -= 1
     if machine.budget < 0:
@@ -43,10 +43,10 @@ def evaluate(machine: Machine, node: ast.expr) -> Value:
     outer = machine.site
     site = machine.site = machine.frame.scope.module.site(node)
     value = _HANDLERS.get(type(node), _unknown)(machine, node)
-    if site in machine.live:
+    if machine.live and site in machine.live:
         value = _as_it_really_was(machine, value, machine.live[site])
     machine.site = outer
-    if isinstance(value, Node) and value.successor:
+    if type(value) is Node and value.successor:
         value = value.latest()
     machine.note(site, value)
     return value
@@ -66,10 +66,10 @@ def _unknown(machine: Machine, node: ast.expr) -> Value:
 
 def _name(machine: Machine, node: ast.Name) -> Value:
     scope = machine.frame.scope
-    while node.id not in scope.slots and scope.parent:
+    while (value := scope.slots.get(node.id)) is None and scope.parent:
         scope = scope.parent
-    if (value := scope.slots.get(node.id)) is not None:
-        value = Deferred.resolved(value) if isinstance(value, Deferred) else value
+    if value is not None:
+        value = Deferred.resolved(value) if type(value) is Deferred else value
         shared = machine.surveying and machine.frame.function is not None and scope.parent is None
         return objects.blurred(machine, value, node.id) if shared else value
     if node.id in _BUILTINS:
@@ -79,10 +79,10 @@ def _name(machine: Machine, node: ast.Name) -> Value:
 
 
 def _call(machine: Machine, node: ast.Call) -> Value:
-    callee, arguments = machine.evaluate(node.func), Arguments()
+    callee, arguments = evaluate(machine, node.func), Arguments([], {})
     for argument in node.args:
         if not isinstance(argument, ast.Starred):
-            arguments.positional.append(machine.evaluate(argument))
+            arguments.positional.append(evaluate(machine, argument))
             continue
         value = machine.evaluate(argument.value)
         exact = isinstance(value, Seq) and value.content.exact and machine.length(value) is not None
@@ -241,7 +241,7 @@ def _text(machine: Machine, node: ast.JoinedStr) -> Value:
 
 _HANDLERS: dict[type, Callable[[Machine, Any], Value]] = {
     ast.Name: _name,
-    ast.Attribute: lambda m, node: m.attribute(m.evaluate(node.value), node.attr),
+    ast.Attribute: lambda m, node: m.attribute(evaluate(m, node.value), node.attr),
     ast.Call: _call,
     ast.BinOp: lambda m, node: operators.binary(m, node.op, m.evaluate(node.left), m.evaluate(node.right)),
     ast.Subscript: lambda m, node: operators.get_item(m, m.evaluate(node.value), m.evaluate(node.slice)),

@@ -32,11 +32,13 @@ from rlfix.analysis.model.values import (
 SUPER = "super"
 SUPPLIES_AN_ARGUMENT = "<supplies an argument>"  # the kind of a decorator that gives the first one, from its slot 0
 _METACLASS = "<metaclass>"
+_UNDECORATED = frozenset[str]()
 
 
 def function(machine: Machine, node: ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda) -> Function:
-    defaults = {name: machine.evaluate(default) for name, default in _defaults(node.args)}
-    decorators = frozenset() if isinstance(node, ast.Lambda) else _decorators(node)
+    has_defaults = node.args.defaults or node.args.kw_defaults
+    defaults = {name: machine.evaluate(default) for name, default in _defaults(node.args)} if has_defaults else {}
+    decorators = _UNDECORATED if isinstance(node, ast.Lambda) or not node.decorator_list else _decorators(node)
     made = machine.functions[node] = Function(node, machine.frame.scope, defaults, decorators=decorators)
     return made
 
@@ -125,30 +127,32 @@ def _finish_class(machine: Machine, made: Class, node: ast.ClassDef) -> None:
 
 def member(cls: Class | None, name: str, after: Value | None = None) -> Value | None:
     """What the project's own classes define under `name`; with `after`, as `super()` looks for it."""
-    lineage = list(cls.lineage()) if cls else []
-    start = lineage.index(after) + 1 if after in lineage else 0
-    return next((base.slots[name] for base in lineage[start:] if isinstance(base, Class) and name in base.slots), None)
+    lineage = cls.lineage() if cls else []
+    for base in lineage[lineage.index(after) + 1 :] if after and after in lineage else lineage:
+        if type(base) is Class and name in base.slots:
+            return base.slots[name]
+    return None
 
 
 def attribute(machine: Machine, owner: Value, name: str) -> Value:
-    if isinstance(owner, Either):
+    if type(owner) is Either:
         found = [attribute(machine, option, name) for option in owner.options if not dispatch.is_placeholder(option)]
         return join(machine, found)
-    if isinstance(owner, Scope):
+    if type(owner) is Scope:
         return Deferred.resolved(owner.slots.get(name, UNKNOWN))
     if name == "__name__" and isinstance(owner, Class | Function) and owner.node:
         return Const(getattr(owner.node, "name", "<lambda>"))
-    if isinstance(owner, Class):
+    if type(owner) is Class:
         inherited = member(owner, name)
         if isinstance(inherited, Function) and "classmethod" in inherited.decorators:
             return Bound(owner, inherited)
         return inherited or UNKNOWN
-    if isinstance(owner, Instance) and owner.kind == SUPER:
+    if type(owner) is Instance and owner.kind == SUPER:
         receiver = owner.slots["self"]
         cls = receiver.cls if isinstance(receiver, Instance) else None
         found_above = member(cls, name, after=owner.slots["class"])
         return Bound(receiver, found_above if isinstance(found_above, Function) else name)
-    if isinstance(owner, Instance):
+    if type(owner) is Instance:
         if (own := owner.slots.get(name)) is not None:
             return blurred(machine, own, name) if machine.surveying else own
         if (shared := member(owner.cls, name)) is not None:

@@ -23,6 +23,8 @@ def settled(machine: Machine, test: ast.expr, value: Value) -> Value:
     if module not in machine.switches_in:
         machine.switches_in.add(module)
         machine.switches = _switches(module) | machine.switches
+    if not machine.switches:
+        return value
     name, is_negated = _switch(test)
     if name not in machine.switches:
         return value

@@ -95,21 +95,23 @@ def tests_for_tensor(called: Sequence[Value]) -> bool:
 
 
 def attribute(machine: Machine, owner: Value, name: str) -> Value:
-    if isinstance(owner, External):
+    if type(owner) is External:
         return _CONSTANTS.get(name) or external(f"{owner.name}.{name}")
+    if type(owner) is Node and owner.kind in ("tensor", "unknown") and name not in _PARAMETER_ATTRIBUTES:
+        return tensors.attribute(machine, owner, name)  # the most common, so it does not wait for the tests below
     if isinstance(owner, Seq) and name in owner.fields:
         return containers.item(machine, owner, Const(owner.fields.index(name)))
     if isinstance(owner, Table) and Const(name) in owner.slots and not hasattr(dict, name):
         return containers.lookup(machine, owner, Const(name))  # one of the dicts that allow this
-    if isinstance(owner, Seq | Table):
+    if isinstance(owner, (Seq, Table)):
         return Bound(owner, name)
     if isinstance(owner, Handle) and (owner.of, name) in (("file", "read"), ("environment", "step")):
         return Bound(owner, name)
-    if owner == _ENVIRONMENT and name in ("unwrapped", "env"):
+    if name in ("unwrapped", "env") and owner == _ENVIRONMENT:
         return owner
-    if owner == Device("gpu") and name == "type":
+    if name == "type" and owner == Device("gpu"):
         return owner  # which compares alike
-    if isinstance(owner, Plain | Const | Device):
+    if isinstance(owner, (Plain, Const, Device)):
         return texts.attribute(owner, name)
     if isinstance(owner, Node) and owner.kind in ("array", "number"):
         return tensors.size(owner) if name == "shape" else arrays.attribute(machine, owner, name)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+from weakref import WeakKeyDictionary
 
 from rlfix.analysis.code.module import is_a
 from rlfix.analysis.interpreter.library import layers
@@ -15,6 +16,7 @@ from rlfix.analysis.model.trace import Event
 from rlfix.analysis.model.values import Bound, Class, Const, External, Instance, Node, Seq, Value, is_module, nodes_in
 
 _WITH_MODES = ("Dropout", "BatchNorm")
+_READING_THEIR_MODE: WeakKeyDictionary[ast.ClassDef, bool] = WeakKeyDictionary()
 
 
 def note(machine: Machine, callee: Value, arguments: Arguments) -> None:
@@ -80,8 +82,13 @@ def _has_modes(module: Instance) -> bool:
     if module.cls is None:
         return any(word in module.kind for word in _WITH_MODES) or layers.may_drop_between_layers(module)
     bodies = (base.node for base in module.cls.lineage() if isinstance(base, Class) and base.node)
-    parts = (part for body in bodies for part in ast.walk(body))
-    return any(isinstance(part, ast.Attribute) and part.attr == "training" for part in parts)
+    return any(map(_reads_its_mode, bodies))
+
+
+def _reads_its_mode(cls: ast.ClassDef) -> bool:
+    if cls not in _READING_THEIR_MODE:
+        _READING_THEIR_MODE[cls] = any(isinstance(x, ast.Attribute) and x.attr == "training" for x in ast.walk(cls))
+    return _READING_THEIR_MODE[cls]
 
 
 def _state_given(machine: Machine) -> frozenset[Node]:

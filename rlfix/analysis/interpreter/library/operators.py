@@ -145,7 +145,7 @@ def unary(machine: Machine, op: ast.unaryop, value: Value) -> Value:
 
 
 def compare(machine: Machine, op: ast.cmpop, left: Value, right: Value) -> Value:
-    if isinstance(op, ast.Is | ast.IsNot) and right == NONE:
+    if isinstance(op, (ast.Is, ast.IsNot)) and right == NONE:
         answers = {None if _may_be_none(option) else option == NONE for option in options(left)}
         return Const(answers.pop() == isinstance(op, ast.Is)) if answers in ({True}, {False}) else NUMBER
     name = _COMPARISONS.get(type(op))

@@ -12,6 +12,6 @@ SETTER = ".setter"  # ends the slot of a property's setter
 def call_special(machine: Machine, owner: Value, name: str, *given: Value) -> Value | None:
     """None if the project's own classes do not define it."""
     for base in owner.cls.lineage() if isinstance(owner, Instance) and owner.cls else ():
-        if isinstance(base, Class) and isinstance(method := base.slots.get(name), Function):
+        if type(base) is Class and name in base.slots and isinstance(method := base.slots[name], Function):
             return machine.call(Bound(owner, method), Arguments(list(given)))
     return None

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 
 from rlfix.analysis.interpreter.state.machine import Machine
@@ -33,14 +33,14 @@ from rlfix.analysis.model.values import (
     Unknown,
     Value,
     is_module,
-    options,
 )
 
 _INERT = {Const, Plain, Setting, Handle, Unknown, External, Device}
+_BLURRED = {Node, Seq, Either, Const}  # of the constants only None
 _MUTABLE = ("list", "deque", "set")
 
 
-@dataclass
+@dataclass(slots=True)
 class Reach:
     nodes: set[Node] = field(default_factory=set)
     held: set[Node] = field(default_factory=set)  # those that an object keeps, so that they can be moved or replaced
@@ -50,52 +50,62 @@ class Reach:
 
 def reach_of(values: Iterable[Value], with_methods: bool = False) -> Reach:
     """`with_methods`: any method of an object may be called, and so reaches the global variables that it names."""
-    reach, seen = Reach(), set[tuple[int, bool]]()
-    pending = [(value, False) for value in values]
-    for value, is_held in pending:
-        if type(value) in _INERT or (id(value), is_held) in seen:
-            continue
-        seen.add((id(value), is_held))
-        if isinstance(value, Node):
-            (reach.held if is_held else reach.nodes).add(value.latest())
-            pending += [(behind, False) for behind in value.objects]
-        elif isinstance(value, Either):
-            pending += [(option, is_held) for option in value.options]
-        elif isinstance(value, Seq | Table | Instance):
-            reach.stores[value] = None
-            keeps = is_held or not isinstance(value, Seq) or value.kind in _MUTABLE
-            pending += [(part, keeps) for part in (value.items if isinstance(value, Seq) else value.slots.values())]
-            if with_methods and isinstance(value, Instance) and value.cls:
-                pending.append((value.cls, False))
-        elif isinstance(value, Bound):
-            pending += [(part, False) for part in (value.receiver, value.method) if isinstance(part, Value)]
-        elif isinstance(value, Function):
-            pending += [(named, False) for named in _named_by(value, reach)]
-        elif with_methods and isinstance(value, Class | Scope):
-            bases = value.bases if isinstance(value, Class) else ()
-            pending += [(Deferred.so_far(part), False) for part in (*value.slots.values(), *bases)]
+    reach, seen_loose, seen_held = Reach(), set[int](), set[int]()
+    pending: list[tuple[Iterable[Value], bool]] = [(list(values), False)]
+    for parts, is_held in pending:
+        seen = seen_held if is_held else seen_loose
+        for value in parts:
+            if type(value) in _INERT or id(value) in seen:
+                continue
+            seen.add(id(value))
+            if type(value) is Node:
+                (reach.held if is_held else reach.nodes).add(value.latest())
+                if value.objects:
+                    pending.append((value.objects, False))
+            elif type(value) is Function:
+                pending.append((_named_by(value, reach), False))
+            elif type(value) is Seq:
+                reach.stores[value] = None
+                pending.append((value.items, is_held or value.kind in _MUTABLE))
+            elif type(value) is Instance or type(value) is Table:
+                reach.stores[value] = None
+                pending.append((value.slots.values(), True))
+                if with_methods and isinstance(value, Instance) and value.cls:
+                    pending.append(([value.cls], False))
+            elif type(value) is Either:
+                pending.append((value.options, is_held))
+            elif type(value) is Bound:
+                method = value.method
+                pending.append(([value.receiver] if isinstance(method, str) else [value.receiver, method], False))
+            elif with_methods and isinstance(value, (Class, Scope)):
+                bases = value.bases if isinstance(value, Class) else ()
+                pending.append((map(Deferred.so_far, (*value.slots.values(), *bases)), False))
     reach.nodes |= reach.held
     return reach
 
 
-def _named_by(function: Function, reach: Reach) -> Iterator[Value]:
+def _named_by(function: Function, reach: Reach) -> list[Value]:
     names, rebound = function.scope.module.free_names(function.node)
+    named = []
     for name in names:
         scope = function.scope
-        while name not in scope.slots and scope.parent:
+        while scope.parent and name not in scope.slots:
             scope = scope.parent
-        if (value := scope.slots.get(name)) is not None:
+        if name in scope.slots:
+            value = scope.slots[name]
             if name in rebound:
                 reach.variables[scope, name] = None
-            yield Deferred.so_far(value)
+            named.append(value.value if type(value) is Deferred else value)
+    return named
 
 
 def expose(machine: Machine, why: Why, values: Iterable[Value], changes: bool = True) -> None:
     """Code that is not followed gets these values. Unless it is known to change nothing, they are blurred."""
     reach = reach_of(values, with_methods=why != "call")
-    rebound = reach_of(scope.slots[name] for scope, name in reach.variables).nodes
     if reach.nodes:
-        held = frozenset(reach.held | rebound if changes else ())
+        held = frozenset(reach.held if changes else ())
+        if changes and reach.variables:
+            held |= reach_of(scope.slots[name] for scope, name in reach.variables).nodes
         machine.leave(Gap(site=machine.site, why=why, exposed=frozenset([*reach.nodes, *reach.stores]), held=held))
     if changes:
         blur(machine, reach)
@@ -119,7 +129,7 @@ def blur(machine: Machine, reach: Reach) -> None:
             _blur_items(machine, store)
         else:
             for key, value in list(store.slots.items()):
-                if type(value) in (Node, Seq, Either) or value == NONE:
+                if type(value) in _BLURRED and (type(value) is not Const or value.value is None):
                     _blur_slot(machine, store, key)
             if isinstance(store, Table) and not store.slots:
                 machine.put(store, ANY_KEY, UNKNOWN)
@@ -161,4 +171,6 @@ def _replaced(machine: Machine, value: Value) -> Value:
 
 
 def _has_a_graph(value: Value) -> bool:
-    return any(isinstance(x, Node) and x.graph and not x.leaf and x.op != "parameter" for x in options(value))
+    if type(value) is Node:
+        return bool(value.graph) and not value.leaf and value.op != "parameter"
+    return type(value) is Either and any(map(_has_a_graph, value.options))

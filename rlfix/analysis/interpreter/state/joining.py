@@ -28,16 +28,23 @@ MAX_SAMPLES = 12
 
 
 def join(machine: Machine, values: Iterable[Value], depth: int = 3) -> Value:
-    distinct = list(dict.fromkeys(_current(option) for value in values for option in options(value)))
+    distinct = list({_current(option): None for value in values for option in options(value)})
     if len(distinct) < 2:
         return distinct[0] if distinct else UNKNOWN
-    if all(isinstance(value, Device) for value in distinct):
+    if type(distinct[0]) is Device and all(isinstance(value, Device) for value in distinct):
         return Device("gpu" if Device("gpu") in distinct else None)
-    nodes = [value for value in distinct if isinstance(value, Node)]
-    sequences = [value for value in distinct if isinstance(value, Seq)]
-    numbers = list(filter(is_number, distinct))
-    merged = [value for value in distinct if not isinstance(value, Node | Seq) and value not in numbers]
-    if UNKNOWN in merged and nodes:
+    nodes: list[Node] = []
+    sequences: list[Seq] = []
+    numbers: list[Value] = []
+    merged: list[Value] = []
+    for value in distinct:
+        if type(value) is Node:
+            nodes.append(value)
+        elif type(value) is Seq:
+            sequences.append(value)
+        else:
+            (numbers if is_number(value) else merged).append(value)
+    if nodes and UNKNOWN in merged:
         merged.remove(UNKNOWN)
         nodes.append(machine.opaque([]))
     if nodes:
@@ -51,11 +58,13 @@ def join(machine: Machine, values: Iterable[Value], depth: int = 3) -> Value:
 
 
 def _current(value: Value) -> Value:
-    return value.latest() if isinstance(value, Node) else Deferred.resolved(value)
+    return value.latest() if type(value) is Node else Deferred.resolved(value)
 
 
 def _join_nodes(machine: Machine, nodes: list[Node]) -> Node:
     # Iterations of one expression are alike; the latest stands for them all.
+    if len(nodes) == 1:
+        return nodes[0]
     latest: dict[object, Node] = {}
     for node in sorted(nodes, key=lambda node: node.time):
         alike = (node.site, node.op, node.graph, node.shape, node.device, node.kind)
@@ -154,6 +163,8 @@ def samples(items: Iterable[Value]) -> tuple[Value, ...]:
 
 def merge(machine: Machine, states: Sequence[tuple[Writes, int]]) -> None:
     """Applies the join of states, each given as its writes since the machine's present state."""
+    if not any(writes for writes, _ in states):
+        return
     if not machine.surveying and len({updates for _, updates in states}) > 1:
         # The path that trains is the one to follow; joining it with one that does not would invent a third.
         most = max(updates for _, updates in states)
@@ -162,16 +173,16 @@ def merge(machine: Machine, states: Sequence[tuple[Writes, int]]) -> None:
         for (store, key), value in states[0][0].items():
             machine.put(store, key, value)
         return
-    for store, key in dict.fromkeys(key for writes, _ in states for key in writes):
+    for store, key in {key: None for writes, _ in states for key in writes}:
         before = store.slots.get(key)
         values = [value for writes, _ in states if (value := writes.get((store, key), before)) is not None]
         machine.put(store, key, _merged(machine, before, values) if values else None)
 
 
 def _merged(machine: Machine, before: Value | None, values: list[Value]) -> Value:
-    if all(value is values[0] for value in values):
+    if len(values) == 1 or all(value is values[0] for value in values):
         return values[0]
-    if isinstance(before, Content | Seq) and not _is_empty(before) and not machine.surveying:
+    if isinstance(before, (Content, Seq)) and not _is_empty(before) and not machine.surveying:
         # A list that may have been cleared proves no stale item, and no longer proves a missing one either.
         emptied = next(filter(_is_empty, values), None)
         if emptied is not None:

@@ -20,6 +20,7 @@ from rlfix.analysis.model.values import (
     Bound,
     Const,
     Deferred,
+    Either,
     Function,
     Instance,
     Node,
@@ -40,6 +41,7 @@ Key = tuple[Store, Hashable]
 Writes = dict[Key, Value | None]  # None: the slot is unset
 # The analysis takes the GPU's side, since that is where devices can disagree. Compared by identity.
 HAS_GPU, NO_GPU = Const(True), Const(False)
+_HOLDERS = {Node, Seq, Table, Instance, Either, Bound}  # all that may be or hold a tensor
 
 
 class OutOfBudget(Exception):
@@ -49,7 +51,7 @@ class OutOfBudget(Exception):
         self.gap = Gap(site=machine.site, stack=machine.stack, time=machine.tick(), why="budget")
 
 
-@dataclass
+@dataclass(slots=True)
 class Target:
     """Where a `return`, `break` or `continue` lands, with the states that have jumped there."""
 
@@ -62,7 +64,7 @@ class Loop(NamedTuple):
     on_continue: Target
 
 
-@dataclass
+@dataclass(slots=True)
 class Frame:
     scope: Scope
     function: Function | None = None
@@ -189,6 +191,8 @@ class Machine(ABC):
             store.slots[key] = value
 
     def writes_since(self, mark: int) -> Writes:
+        if mark == len(self.journal):
+            return {}
         self.budget -= (len(self.journal) - mark) // 16
         return {(store, key): store.slots.get(key) for store, key, _ in self.journal[mark:]}
 
@@ -215,7 +219,7 @@ class Machine(ABC):
 
     def gap(self, why: Why, exposed: Iterable[Value] | None = None) -> None:
         """Something is not followed here that bears on these values, by default on any, and changes none."""
-        nodes = None if exposed is None else frozenset(node for value in exposed for node in reachable_nodes(value))
+        nodes = None if exposed is None else frozenset(reachable_nodes(exposed))
         self.leave(Gap(site=self.site, why=why, exposed=nodes))
 
     def note(self, site: AnySite, value: Value) -> None:
@@ -225,13 +229,13 @@ class Machine(ABC):
             values = self.trace.values[site] = [value]
         elif not values or values[-1] is not value:
             values.append(value)
-        if isinstance(value, Node):
+        if type(value) is Node:
             value.seen[site] = self.clock = self.clock + 1
-        elif isinstance(value, Seq):
+        elif type(value) is Seq:
             # The list changes later; what it held here is what the rules ask about.
             values[-1] = snapshot = Seq(value.kind, value.content, value.fields)
             snapshot.filled_at = value.filled_at
-            if self.length(value) != value.content.length:
+            if value.filled_at and self.length(value) != value.content.length:
                 snapshot.slots[0] = value.content.sampled()
             time = self.tick()
             if not self.surveying:
@@ -244,13 +248,17 @@ class Machine(ABC):
         return None if grows else sequence.content.length
 
     def node(self, op: str, inputs: Iterable[Node] = (), **facts: Any) -> Node:
-        self.operations += 1
-        node = Node(op, tuple(inputs), site=self.site, stack=self.stack, time=self.tick(), callee=self.callee, **facts)
-        self.tensors += node.kind == "tensor"
-        node.muted = self.grad_enabled is False
-        self.trace.nodes.add(node)
+        node = self._made_here(Node(op, tuple(inputs), **facts))
         if op == "parameter":
             self.trace.parameters.append(node)
+        return node
+
+    def _made_here(self, node: Node) -> Node:
+        self.operations += 1
+        self.tensors += node.kind == "tensor"
+        node.site, node.stack, node.time, node.callee = self.site, self.stack, self.tick(), self.callee
+        node.muted = self.grad_enabled is False
+        self.trace.nodes.add(node)
         return node
 
     def flows(self, inputs: Sequence[Node]) -> bool | None:
@@ -271,10 +279,10 @@ class Machine(ABC):
     def opaque(self, values: Iterable[Value], kind: NodeKind = "unknown", with_objects: bool = True) -> Node:
         """The result of code that cannot be followed: it may have a graph to anything that went in, or be any of it."""
         values = list(values)
-        inputs = [node for value in values for node in reachable_nodes(value)]
-        node = self.node("unknown", inputs, kind=kind, graph=False if self.grad_enabled is False else None)
-        if kind == "unknown" and with_objects:
-            node.objects = tuple(dict.fromkeys(found for value in values for found in _objects_in(value)))
+        graph = False if self.grad_enabled is False else None
+        node = self._made_here(Node("unknown", tuple(reachable_nodes(values)), kind, graph))
+        if values and kind == "unknown" and with_objects:
+            node.objects = _objects_in(values)
             if len(values) == 1 and isinstance(values[0], Node) and values[0].callee == LOOKED_UP:
                 node.callee = LOOKED_UP  # an item or an attribute of it
         return node
@@ -300,23 +308,36 @@ class _Setting:
     __exit__ = __enter__
 
 
-def _objects_in(value: Value) -> Iterator[Value]:
-    for option in options(value):
-        if isinstance(option, Node):
-            yield from option.objects
-        elif isinstance(option, Bound) and isinstance(option.receiver, Node):
-            yield from option.receiver.objects
-        elif isinstance(option, Store | Function | Bound):
-            yield option
+def _objects_in(values: Iterable[Value]) -> tuple[Value, ...]:
+    found: list[Value] = []
+    for value in values:
+        for option in options(value):
+            if type(option) is Node:
+                found += option.objects
+            elif type(option) is Bound and type(option.receiver) is Node:
+                found += option.receiver.objects
+            elif isinstance(option, (Store, Function, Bound)):
+                found.append(option)
+    return tuple(dict.fromkeys(found)) if found else ()
 
 
-def reachable_nodes(value: Value, depth: int = 5) -> Iterator[Node]:
-    """The tensors in a value, and in the objects that it holds."""
+def reachable_nodes(values: Iterable[Value]) -> list[Node]:
+    """The tensors in each value, and in the objects that it holds."""
+    found: list[Node] = []
+    for value in values:
+        if type(value) is Node:
+            found.append(value.latest())
+        elif type(value) in _HOLDERS:
+            found += _nodes_held_by(value)
+    return found
+
+
+def _nodes_held_by(value: Value, depth: int = 5) -> Iterator[Node]:
     pending, visited = [(value, depth)], set()
     for current, left in pending:
-        for option in options(current.receiver if isinstance(current, Bound) else current):
-            if isinstance(option, Node):
+        for option in options(current.receiver if type(current) is Bound else current):
+            if type(option) is Node:
                 yield option.latest()
-            elif left and isinstance(option, Seq | Table | Instance) and id(option) not in visited:
-                visited.add(id(option))
-                pending += [(part, left - 1) for part in parts_of(option)]
+            elif left and isinstance(option, (Seq, Table, Instance)) and option not in visited:
+                visited.add(option)
+                pending += [(part, left - 1) for part in parts_of(option) if type(part) in _HOLDERS]

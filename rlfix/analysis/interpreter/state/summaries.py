@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-
 from rlfix.analysis.interpreter.state.exposure import reach_of
 from rlfix.analysis.interpreter.state.machine import Machine
 from rlfix.analysis.model.arguments import Arguments
@@ -13,10 +10,12 @@ from rlfix.analysis.model.values import Function
 ALLOWANCE = 1_000  # expressions evaluated in such a function, from one start, before it is no longer followed
 
 
-@contextmanager
-def measuring(machine: Machine, function: Function) -> Iterator[None]:
-    budget, tensors, updates = machine.budget, machine.tensors, machine.updates
-    yield
+def counts(machine: Machine) -> tuple[int, int, int]:
+    return machine.budget, machine.tensors, machine.updates
+
+
+def note_cost(machine: Machine, function: Function, counts_before: tuple[int, int, int]) -> None:
+    budget, tensors, updates = counts_before
     spent = machine.spent_without_tensors.get(function.node, 0)
     is_plain = spent is not None and (machine.tensors, machine.updates) == (tensors, updates)
     machine.spent_without_tensors[function.node] = (spent or 0) + budget - machine.budget if is_plain else None
