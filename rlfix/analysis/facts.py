@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import ast
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
+from itertools import chain
 from typing import Any, TypeVar, cast
 
 from rlfix.analysis.autograd.graph import Training
 from rlfix.analysis.code.aliases import possible_references
 from rlfix.analysis.code.module import AnySite, Module, N, Site, is_a
 from rlfix.analysis.code.project import Project
+from rlfix.analysis.code.tree import last_name
 from rlfix.analysis.interpreter.imported_names import imported_name
 from rlfix.analysis.interpreter.starts import follow
 from rlfix.analysis.interpreter.survey import Survey
@@ -29,6 +32,8 @@ class Facts:
     def __init__(self, project: Project, modules: Sequence[Module], failure: Failure | None = None) -> None:
         self.project, self.modules, self.failure = project, modules, failure
         self._surveys: dict[Module, Survey] = {}
+        self._joined: dict[AnySite, list[Value]] = {}
+        self._names: dict[AnySite, str] = {}
         self._answers: dict[Callable[..., Any], Any] = {}
         self.run: Facts | None = None  # a run of this very text, for what the source leaves open
 
@@ -65,17 +70,12 @@ class Facts:
         return ((training, backward) for training in self.trainings for backward in training.suspects)
 
     @cached_property
-    def _values(self) -> dict[AnySite, list[Value]]:
-        values: dict[AnySite, list[Value]] = {}
+    def _values(self) -> dict[AnySite, list[list[Value]]]:
+        """The traces' own lists, which are only joined for the few expressions that a rule asks about."""
+        values: dict[AnySite, list[list[Value]]] = defaultdict(list)
         for trace in self.traces:
             for site, seen in trace.values.items():
-                if site in values:
-                    values[site] += seen
-                else:
-                    values[site] = seen.copy()
-        for seen in values.values():
-            if Either in map(type, seen):
-                seen[:] = [option for value in seen for option in options(value)]
+                values[site].append(seen)
         return values
 
     def once(self, question: Callable[[Facts], T]) -> T:
@@ -125,17 +125,32 @@ class Facts:
         """The expressions of a kind that are known to be evaluated, and the one that a run failed at."""
         return iter(cast("Sequence[Site[N]]", self._reached.get(kind, ())))
 
+    def calls(self, *names: str) -> list[Site[ast.Call]]:
+        """The reached calls that are written `name(...)` or `owner.name(...)`, with one of these names."""
+        numbers = sorted(number for name in set(names) for number in self._calls_by_name.get(name, ()))
+        return [cast("Site[ast.Call]", self._reached[ast.Call][number]) for number in numbers]
+
+    @cached_property
+    def _calls_by_name(self) -> dict[str, list[int]]:
+        numbers = defaultdict(list)
+        for number, call in enumerate(self.reached(ast.Call)):
+            numbers[last_name(call.node.func)].append(number)
+        return numbers
+
     @cached_property
     def _reached(self) -> dict[type, list[AnySite]]:
         failed = [site for call in self.failure.path for site in call.walk()] if self.failure else []
-        kinds: dict[type, list[AnySite]] = {}
-        for site in dict.fromkeys([*self._values, *failed]):
-            kinds.setdefault(type(site.node), []).append(site)
+        kinds: dict[type, list[AnySite]] = defaultdict(list)
+        for site in self._values | dict.fromkeys(failed):
+            kinds[type(site.node)].append(site)
         return kinds
 
     def values(self, site: AnySite) -> list[Value]:
         """What the expression was seen to give. Empty if it was never reached."""
-        return [*self._values.get(site, ())]
+        if site not in self._joined:
+            seen = [*chain.from_iterable(self._values.get(site, ()))]
+            self._joined[site] = [x for value in seen for x in options(value)] if Either in map(type, seen) else seen
+        return self._joined[site].copy()
 
     def observed(self, site: AnySite) -> list[Value]:
         """What the expression gave in a run of this very text, if one reached it."""
@@ -163,8 +178,11 @@ class Facts:
 
     def name(self, site: AnySite) -> str:
         """The dotted name of the outside function or class that an expression is, through any alias; else ""."""
-        if not isinstance(site.node, ast.Name | ast.Attribute):
-            return ""
+        if site not in self._names:
+            self._names[site] = self._name(site) if isinstance(site.node, (ast.Name, ast.Attribute)) else ""
+        return self._names[site]
+
+    def _name(self, site: AnySite) -> str:
         values = self.source.values(site)
         if not values and (imported := imported_name(self.project, site)):
             return imported

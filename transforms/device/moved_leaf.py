@@ -47,7 +47,7 @@ _IN_PLACE = "change it in place under no_grad"
 
 
 def find(facts: Facts) -> Iterator[Finding]:
-    for move in facts.reached(ast.Call):
+    for move in facts.calls("to", "cuda"):
         made = method_call(move, "to", "cuda")
         if not is_a(made, ast.Call) or len(move.node.args) + len(move.node.keywords) > 1:
             continue

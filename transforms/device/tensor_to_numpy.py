@@ -54,7 +54,7 @@ _KEEP_THE_LINK = "Work on the tensor itself, with torch operations, or keep it o
 
 def find(facts: Facts) -> Iterator[Finding]:
     failed = facts.raised(*NUMPY_ERRORS)
-    for call in facts.reached(ast.Call):
+    for call in facts.reached(ast.Call) if failed else facts.calls("numpy", *_CONVERTING):
         if not facts.may_raise(call, *NUMPY_ERRORS):
             continue
         if (receiver := method_call(call, "numpy")) and not call.node.keywords:

@@ -10,6 +10,8 @@ from rlfix.kit.rule import Transform, cst, syntax
 def sequences(facts: Facts, site: AnySite) -> list[Seq]:
     """What the expression gave, if that was a list, tuple or deque each time, and not always an empty one."""
     values = facts.values(site)
+    if not values or not isinstance(values[0], Seq):  # which settles nearly every case
+        return []
     found = [value for value in values if isinstance(value, Seq) and value.kind in ("list", "tuple", "deque")]
     is_always_one = len(found) == len(values) and not any(map(_is_a_pair_of_results, found))
     return [sequence for sequence in found if sequence.items] if is_always_one else []

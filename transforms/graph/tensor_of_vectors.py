@@ -48,7 +48,7 @@ _RESHAPES = {"squeeze", "view", "reshape", "flatten"}
 
 
 def find(facts: Facts) -> Iterator[Finding]:
-    calls = [x for x in facts.reached(ast.Call) if len(x.node.args) == 1 and _may_be_a_constructor(x)]
+    calls = [x for x in facts.calls("tensor", "as_tensor", *TYPED_CONSTRUCTORS) if len(x.node.args) == 1]
     for call in calls:
         package, _, name = facts.callee(call).rpartition(".")
         if package != "torch" or keyword(call, "requires_grad") or not facts.may_raise(call, *_ERRORS):
@@ -56,9 +56,8 @@ def find(facts: Facts) -> Iterator[Finding]:
         given = call.at(call.node.args[0])
         items = [item for sequence in sequences(facts, given) for item in sequence.items]
         vectors = [x for x in items if isinstance(x, Node) and x.kind == "tensor" and _has_several(x)]
-        is_alone = [x for x in calls if x.statement is call.statement] == [call]
         if (vectors and is_proven(facts, Applied(name, (), (call,)))) or (
-            is_alone and facts.pasted_at(call, _ERRORS[0])
+            facts.pasted_at(call, _ERRORS[0]) and [x for x in calls if x.statement is call.statement] == [call]
         ):
             yield _finding(facts, call, given, name, vectors, are_tensors=bool(items) and all(map(is_tensor, items)))
 
@@ -66,11 +65,6 @@ def find(facts: Facts) -> Iterator[Finding]:
 def _has_several(item: Node) -> bool:
     """What is broadcast with a vector has at least its elements, whatever its own shape."""
     return any(is_wide(x.shape) for x in upstream([item], lambda x: x.inputs if is_elementwise(x) else ()))
-
-
-def _may_be_a_constructor(call: Site[ast.Call]) -> bool:
-    function = call.node.func
-    return getattr(function, "attr", getattr(function, "id", "")) in ("tensor", "as_tensor", *TYPED_CONSTRUCTORS)
 
 
 def _finding(

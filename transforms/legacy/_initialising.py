@@ -22,7 +22,8 @@ def is_set_up(facts: Facts, site: AnySite, callers: frozenset[AnySite] = frozens
         return True
     if not name:
         return "backward(" not in site.module.text and not site.loops()
-    uses = [use for module in _relatives(facts, site.module) for use in _mentions(module, name) if use not in callers]
+    relatives = {site.module, *facts.once(_modules_followed)}
+    uses = [use for module in relatives for use in _mentions(module, name) if use not in callers]
     if not uses:
         return name in _CONSTRUCTING
     return all(is_set_up(facts, use, callers.union(uses)) for use in uses)
@@ -36,8 +37,8 @@ def _precedes_its_training(site: AnySite) -> bool:
     return bool(training) and all(site.end <= loop.start for loop in training)
 
 
-def _relatives(facts: Facts, module: Module) -> set[Module]:
-    return {module, *facts.modules, *(other for trace in facts.source.traces for other in trace.modules)}
+def _modules_followed(facts: Facts) -> set[Module]:
+    return {*facts.modules, *(other for trace in facts.source.traces for other in trace.modules)}
 
 
 def _mentions(module: Module, name: str) -> list[AnySite]:

@@ -72,7 +72,7 @@ def _needs_a_number(facts: Facts, use: AnySite) -> bool:
 
 def _uses(facts: Facts) -> Iterator[tuple[AnySite, AnySite]]:
     """The expressions that must be numbers, each with what takes it."""
-    for call in facts.reached(ast.Call):
+    for call in facts.calls("step"):
         if len(call.node.args) == 1 and method_call(call, "step"):
             yield call.at(call.node.args[0]), call
     for lookup in facts.reached(ast.Subscript):

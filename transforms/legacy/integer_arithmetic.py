@@ -53,7 +53,7 @@ def find(facts: Facts) -> Iterator[Finding]:
 
 def _divisions(facts: Facts) -> Iterator[tuple[AnySite, AnySite, AnySite]]:
     """Each with its dividend and divisor."""
-    for site in (*facts.reached(ast.BinOp), *facts.every(ast.AugAssign, "/="), *facts.reached(ast.Call)):
+    for site in (*facts.reached(ast.BinOp), *facts.every(ast.AugAssign, "/="), *facts.calls("div", "div_")):
         match site.node:
             case ast.BinOp(left, ast.Div(), right) | ast.AugAssign(left, ast.Div(), right):
                 yield site, site.at(left), site.at(right)

@@ -35,7 +35,7 @@ def find(facts: Facts) -> Iterator[Finding]:
     if any(is_wide(root.shape) for _, call in facts.losses() if not call.gradients for root in call.roots):
         return
     failed = facts.raised(*_ERRORS)
-    for call in facts.source.reached(ast.Call) if failed is None else facts.reached(ast.Call):
+    for call in (facts.source if failed is None else facts).calls("float", "item"):
         operand = _made_a_number(call)
         if operand is None or facts.has_succeeded(call):
             continue

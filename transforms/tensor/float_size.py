@@ -39,9 +39,9 @@ _SIZED |= dict.fromkeys(("view", "reshape", "zeros", "ones", "rand", "randn", "e
 
 
 def find(facts: Facts) -> Iterator[Finding]:
-    for call in facts.reached(ast.Call):
+    for call in facts.calls(*_SIZED):
         name = last_name(call.node.func)
-        if name not in _SIZED or not facts.may_raise(call, *_ERRORS):
+        if not facts.may_raise(call, *_ERRORS):
             continue
         is_raised = facts.raised_at(call, *_ERRORS)
         for argument in map(call.at, call.node.args[: _SIZED[name]]):

@@ -118,8 +118,8 @@ def _receivers(facts: Facts) -> Iterator[_Given]:
 
 def _actions(facts: Facts) -> Iterator[_Given]:
     """A categorical's `log_prob` does not have its argument as an operand."""
-    for call in () if facts.from_run else facts.reached(ast.Call):
-        if last_name(call.node.func) == "log_prob" and any(x.op == "log_prob" for x in facts.tensors(call)):
+    for call in () if facts.from_run else facts.calls("log_prob"):
+        if any(x.op == "log_prob" for x in facts.tensors(call)):
             for action in map(call.at, call.node.args):
                 values = facts.values(action)
                 if values and all(map(_is_surely_an_array, values)) and is_proven(facts, Applied("", (), (call,))):

@@ -40,8 +40,8 @@ _CONVERTIBLE = ("got Tensor", "got list", "got float", "got int", "got numpy.", 
 
 
 def find(facts: Facts) -> Iterator[Finding]:
-    for call in facts.reached(ast.Call):
-        data = given(call, 0, "") if last_name(call.node.func) == "from_numpy" else None
+    for call in facts.calls("from_numpy"):
+        data = given(call, 0, "")
         if data is None or facts.callee(call) != "torch.from_numpy" or not facts.may_raise(call, *_ERRORS):
             continue
         values, is_raised = facts.values(data), facts.raised_at(call, *_ERRORS)

@@ -34,9 +34,9 @@ _SORTED_AT = {"pack_padded_sequence": 3, "pack_sequence": 1}  # the position of 
 
 
 def find(facts: Facts) -> Iterator[Finding]:
-    for call in facts.reached(ast.Call):
+    for call in facts.calls(*_SORTED_AT):
         name = last_name(call.node.func)
-        if name not in _SORTED_AT or has_stars(call.node):
+        if has_stars(call.node):
             continue
         if (lengths := given(call, 1, "lengths")) and name == "pack_padded_sequence" and _is_on_the_gpu(facts, lengths):
             message = f"{quoted(lengths)} is on the GPU, and {name} takes its lengths from the CPU."

@@ -48,10 +48,12 @@ _TAKING_ONE_TENSOR = {*OPERATIONS, *WEIGHTED} - JOINS
 
 def find(facts: Facts) -> Iterator[Finding]:
     for call in facts.reached(ast.Call):
+        is_extreme = last_name(call.node.func) in ("max", "min")
+        if not (is_extreme or _is_recurrent(facts, call)):
+            continue
         if is_a(call.parent, ast.Subscript) and not isinstance(call.parent.node.slice, ast.Tuple):
             continue
-        is_extreme = last_name(call.node.func) in ("max", "min")
-        if not (_has_an_axis(facts, call) if is_extreme else _is_recurrent(facts, call)):
+        if is_extreme and not _has_an_axis(facts, call):
             continue
         uses = uses_of(call)
         wrong = [use for use in uses if _needs_a_tensor(facts, use)]
@@ -108,9 +110,11 @@ def _has_an_axis(facts: Facts, call: AnySite) -> bool:
 
 def _is_recurrent(facts: Facts, call: AnySite) -> bool:
     values = facts.values(call)
-    firsts = [x.items[0] for x in values if isinstance(x, Seq) and x.kind == "tuple" and len(x.items) == 2]
-    are_its_own = (isinstance(x, Node) and x.op in _RECURRENT and x.site is call for x in firsts)
-    return bool(firsts) and len(firsts) == len(values) and all(are_its_own)
+    for value in values:
+        first = value.items[0] if isinstance(value, Seq) and value.kind == "tuple" and len(value.items) == 2 else None
+        if not (isinstance(first, Node) and first.op in _RECURRENT and first.site is call):
+            return False
+    return bool(values)
 
 
 def _needs_a_tensor(facts: Facts, use: AnySite) -> bool:

@@ -30,7 +30,7 @@ _UNLISTED = ("must be tuple of Tensors, not Tensor", "cat() received an invalid 
 
 
 def find(facts: Facts) -> Iterator[Finding]:
-    for call in facts.reached(ast.Call):
+    for call in facts.calls("min", "max", "cat", "stack"):
         if len(call.node.args) < 2 or has_stars(call.node):
             continue
         name = last_name(call.node.func)

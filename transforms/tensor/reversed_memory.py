@@ -34,9 +34,8 @@ _FLIPS = {f"numpy.{name}" for name in ("flip", "flipud", "fliplr")}
 
 def find(facts: Facts) -> Iterator[Finding]:
     is_raised = facts.raised(*_OF_AN_ARRAY)
-    for call in facts.reached(ast.Call):
-        name = getattr(call.node.func, "attr", getattr(call.node.func, "id", ""))
-        array = given(call, 0, "data") if name in CONSTRUCTORS else None
+    for call in facts.calls(*CONSTRUCTORS):
+        array = given(call, 0, "data")
         if array is None or not facts.callee(call).startswith("torch.") or not facts.may_raise(call, *_OF_AN_ARRAY):
             continue
         if (is_raised and facts.raised_at(call, *_OF_AN_ARRAY) and _may_be_an_array(facts, array)) or (
@@ -67,7 +66,8 @@ def _parts(site: Site[ast.Subscript]) -> list[str]:
 
 def _reversed_axes(site: Site[ast.Subscript]) -> list[int]:
     """Nothing unless all other axes are taken whole."""
-    parts = _parts(site) if "-1" in site.text and isinstance(site.node.ctx, ast.Load) else []
+    has_a_step = any(isinstance(x, ast.Slice) and x.step for x in getattr(site.node.slice, "elts", [site.node.slice]))
+    parts = _parts(site) if has_a_step and "-1" in site.text and isinstance(site.node.ctx, ast.Load) else []
     shift = -len(parts) if parts[:1] == ["..."] else 0
     is_plain = set(parts[bool(shift) :]) <= {":", "::-1"}
     return [axis + shift for axis, part in enumerate(parts) if part == "::-1" and is_plain]

@@ -18,10 +18,9 @@ Example:
 
 from __future__ import annotations
 
-import ast
 from collections.abc import Iterator
 
-from rlfix.kit.code import AnySite, keyword, last_name
+from rlfix.kit.code import AnySite, keyword
 from rlfix.kit.facts import CARRIERS, NETWORK, Applied, Facts, Node, applied, is_proven
 from rlfix.kit.rule import Finding, Kind, Reading, Rewrite, Rule, advice, cst, quoted, syntax
 
@@ -55,9 +54,8 @@ def find(facts: Facts) -> Iterator[Finding]:
             yield Finding(scores.site, message, Kind.SAFE, fix, call.site)
         elif is_raised and not facts.tensors(scores.site):
             yield advice(scores.site, message, Reading("If these are raw scores.", fix), symptom=call.site)
-    for site in facts.reached(ast.Call):
-        if last_name(site.node.func) in ("Categorical", "Bernoulli", "Normal"):
-            yield from _of_a_distribution(facts, site, facts.callee(site).rpartition(".")[2])
+    for site in facts.calls("Categorical", "Bernoulli", "Normal"):
+        yield from _of_a_distribution(facts, site, facts.callee(site).rpartition(".")[2])
 
 
 def _are_scores(facts: Facts, site: AnySite) -> bool:

@@ -27,7 +27,8 @@ class Importers:
 
     def __init__(self, texts: Mapping[Path, str], find: Find) -> None:
         self.paths = list(texts)
-        self._imports = {path: set(_imports(path, text, find)) & texts.keys() for path, text in texts.items()}
+        own = {path: path for path in texts}  # sets are far quicker where equal paths are one object
+        self._imports = {path: {own[x] for x in _imports(path, texts[path], find) if x in own} for path in texts}
         self._importers: dict[Path, set[Path]] = {path: set() for path in texts}
         for path, imported in self._imports.items():
             for other in imported:

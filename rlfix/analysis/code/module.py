@@ -42,6 +42,7 @@ class Module:
         self.index = TreeIndex(self.tree)
         self.places: dict[AnySite, Any] = {}  # kept for `variables.places_in`
         self.site: Callable[[N], Site[N]] = _Sites(self).__getitem__
+        self._matching: dict[str, tuple[ast.stmt, ...]] = {}
         self._rebound: dict[str, bool] = {}
         self._words: dict[ast.AST, set[str]] = {}
         self._free: dict[ast.AST, tuple[tuple[str, ...], set[str]]] = {}
@@ -52,9 +53,11 @@ class Module:
 
     def around(self, pattern: str) -> Iterator[AnySite]:
         """The expressions of each statement on whose lines the text matches."""
-        lines = {bisect.bisect_right(self.line_starts, match.start()) for match in re.finditer(pattern, self.text)}
-        statements = (statement for line in sorted(lines) for statement in self.index.statements_on(line))
-        for statement in dict.fromkeys(statements):
+        if pattern not in self._matching:
+            lines = {bisect.bisect_right(self.line_starts, match.start()) for match in re.finditer(pattern, self.text)}
+            statements = (statement for line in sorted(lines) for statement in self.index.statements_on(line))
+            self._matching[pattern] = tuple(dict.fromkeys(statements))
+        for statement in self._matching[pattern]:
             yield from map(self.site, self.index.expressions_of(statement))
 
     @cached_property

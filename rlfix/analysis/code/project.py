@@ -58,6 +58,10 @@ class Project:
         answer: T = self._kept[key]
         return answer
 
+    def forget(self) -> None:
+        """Frees all that was kept."""
+        self._kept.clear()
+
     @cached_property
     def files(self) -> list[Path]:
         return discover([self.root])[0]

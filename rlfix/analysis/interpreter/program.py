@@ -133,7 +133,7 @@ class Interpreter(Machine):
     def kept(self, traces: list[Trace]) -> Followed:
         return Followed(traces, self.reached, self.entered, self.called_blindly, self.constructed)
 
-    def follow_the_rest(self, importers: Sequence[Followed], wanted: Callable[[ast.AST], bool]) -> Iterator[Trace]:
+    def follow_the_rest(self, importers: Sequence[Followed], wanted: Callable[[ast.AST], bool]) -> list[Trace]:
         """Follows each wanted function that no known caller reaches, and each that may have an unknown one besides."""
         if callers.may_be_loaded_by_name(self.project, self.module):
             self.reached.difference_update(self.functions)  # that its own script calls a function proves little
@@ -151,7 +151,9 @@ class Interpreter(Machine):
             is_called_blindly = any(name in x.called_blindly for x in everyone)
             return is_called_blindly or callers.may_be_called_after_loading(self.project, self.module, name)
 
-        return self.follow_functions(is_left)
+        traces = list(self.follow_functions(is_left))
+        self._everyone = []  # traces lead back here, and without a cycle they are freed at far less cost
+        return traces
 
     def _with_its_helpers(self, function: ast.AST) -> list[ast.AST]:
         """A helper's shapes are at fault only where the function that trains differentiates them."""

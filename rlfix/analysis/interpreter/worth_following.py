@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import re
 from functools import partial
+from pathlib import Path
 
 from rlfix.analysis.code.module import Module
 from rlfix.analysis.code.project import Project
@@ -12,7 +13,7 @@ from rlfix.analysis.interpreter.frameworks import TRAINING_HOOKS
 
 _TRAINING = frozenset({"backward", "grad"})
 _OF_TENSORS = frozenset({"backward", "numpy", "cuda", "cpu", "detach", "Variable", *TRAINING_HOOKS})
-_CALLED = re.compile(r"(\w+)\s*\(")
+_CALLED = re.compile(r"\b(\w+)\s*\(")
 
 
 def is_worth_following(project: Project, module: Module, node: ast.AST) -> bool:
@@ -31,14 +32,17 @@ def _tensor_words(module: Module) -> frozenset[str]:
 def _trainers(project: Project, module: Module) -> set[str]:
     """The names of the functions that lead to a backward call, in this file and in all that it imports."""
     below = project.importers([module.path]).below([module.path])
-    callers: dict[str, list[str]] = {}
-    for other in filter(None, map(project.readable, below)):
-        for called, names in project.kept((_callers_in, other), partial(_callers_in, other)).items():
-            callers.setdefault(called, []).extend(names)
-    found = list(_TRAINING)
-    for name in found:
-        found += callers.pop(name, ())
-    return set(found) - _TRAINING
+    return project.kept((_trainers_in, frozenset(below)), partial(_trainers_in, project, below))
+
+
+def _trainers_in(project: Project, paths: set[Path]) -> set[str]:
+    modules = filter(None, map(project.readable, paths))
+    tables = [project.kept((_callers_in, module), partial(_callers_in, module)) for module in modules]
+    found, new = set[str](), set(_TRAINING)
+    while new:
+        found |= new
+        new = {name for callers in tables for called in callers.keys() & new for name in callers[called]} - found
+    return found - _TRAINING
 
 
 def _callers_in(module: Module) -> dict[str, set[str]]:

@@ -6,7 +6,6 @@ import gc
 import signal
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -19,6 +18,7 @@ from rlfix.analysis.queries.coverage import Uncovered, in_order, uncovered
 from rlfix.repair.evidence.tracebacks import Pasted
 from rlfix.repair.loop.found import Found, Unit
 from rlfix.repair.loop.proposals import propose
+from rlfix.repair.loop.tuning import tuned
 from rlfix.repair.rules.result import Proposal
 from rlfix.repair.rules.settings import Settings
 from rlfix.sources.text.draft import Draft
@@ -65,6 +65,7 @@ class Pass:
 
     def _project(self) -> Project:
         if self.project and self._at_start and sys.getallocatedblocks() > self._at_start + KEPT_OBJECTS:
+            self.project.forget()
             self.project = None
             gc.collect(0)
         if self.project is None:
@@ -95,6 +96,7 @@ def _start_worker(given: Pass) -> None:
     _workers_pass.append(given)
 
 
+@tuned
 def _analyse_in_worker(group: Group) -> list[Done]:
     return list(_workers_pass[0].analyse(group))
 
@@ -113,18 +115,6 @@ def _in_workers(current: Pass, stale: Sequence[Group]) -> Iterator[Done]:
             for worker in set(active_children()) - others:  # or Ctrl-C would wait for them
                 worker.kill()
             raise
-
-
-@contextmanager
-def _without_collecting() -> Iterator[None]:
-    """Trees are millions of objects that all stay alive, so looking for garbage among them would double the time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def groups(importers: Importers, paths: Sequence[Path]) -> list[Group]:
@@ -148,7 +138,7 @@ class Analyser:
         self.on_found: Callable[[Sequence[Proposal]], None] = lambda found: None
         self._groups: list[Group] | None = None
 
-    @_without_collecting()
+    @tuned
     def refresh(self, project: Project, edited: set[Path] | None, with_edits: bool) -> None:
         """Analyses all that the `edited` files bear on; at first, everything that the cache does not hold."""
         cache = self._cache(project, with_edits) if edited is None else None
