@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable
+from functools import partial
 
 from rlfix.kit.code import AnySite, Site, block_of, call_of, has_stars, is_a, last_name
 from rlfix.kit.facts import OPERATIONS, Facts
@@ -73,15 +74,7 @@ def _is_in_place(method: str) -> bool:
 
 def block_around(facts: Facts, statement: AnySite, is_ready: Callable[[AnySite], bool]) -> list[AnySite]:
     """The neighbouring writes that one `no_grad` can hold, with the loops that do nothing else."""
-
-    def fits(part: AnySite) -> bool:
-        if is_a(part, ast.For):
-            is_plain = not part.node.orelse and _only_computes(facts, part.at(part.node.iter))
-            return is_plain and all(fits(part.at(inner)) for inner in part.node.body)
-        data = written_by(part)
-        is_write = data is not None and not as_initialiser(data)
-        return is_write and has_own_lines(part) and _only_computes(facts, part) and is_ready(part)
-
+    fits = partial(_fits, facts, is_ready)
     if not fits(statement):
         return []
     while is_a(statement.parent, ast.For) and fits(statement.parent):
@@ -93,6 +86,15 @@ def block_around(facts: Facts, statement: AnySite, is_ready: Callable[[AnySite],
     while last + 1 < len(block) and fits(block[last + 1]):
         last += 1
     return block[first : last + 1]
+
+
+def _fits(facts: Facts, is_ready: Callable[[AnySite], bool], part: AnySite) -> bool:
+    if is_a(part, ast.For):
+        is_plain = not part.node.orelse and _only_computes(facts, part.at(part.node.iter))
+        return is_plain and all(_fits(facts, is_ready, part.at(inner)) for inner in part.node.body)
+    data = written_by(part)
+    is_write = data is not None and not as_initialiser(data)
+    return is_write and has_own_lines(part) and _only_computes(facts, part) and is_ready(part)
 
 
 def _only_computes(facts: Facts, site: AnySite) -> bool:

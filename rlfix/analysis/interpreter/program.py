@@ -64,6 +64,8 @@ class Interpreter(Machine):
         self._has_filled_registries = False
         super().__init__(Frame(self.scopes[module.path]), 0, surveying)
         self.on_gpu = on_gpu
+        self.cycles = project.cycles
+        self.cycles += vars(self), self.scopes[module.path].slots
 
     evaluate, execute, call = expressions.evaluate, statements.execute, calls.call
 
@@ -117,6 +119,7 @@ class Interpreter(Machine):
             if module is None:
                 return self._unreadable()
             scope = self.scopes[path] = Scope(module)
+            self.cycles.append(scope.slots)
             scope.slots.update(__name__=Const(path.stem), __file__=Const(path.as_posix()))
             with self.setting(
                 frame=Frame(scope), budget=BUDGET, **self.afresh()

@@ -286,10 +286,11 @@ class Bound(Value):
 class Deferred(Value):
     """An import or a class that is followed only if it is used: most of a large project never is."""
 
-    __slots__ = ("_make", "value")
+    __slots__ = ("_arguments", "_make", "value")
 
-    def __init__(self, make: Callable[[], Value]) -> None:
-        self._make: Callable[[], Value] | None = make
+    def __init__(self, make: Callable[..., Value], *arguments: object) -> None:
+        self._make: Callable[..., Value] | None = make
+        self._arguments = arguments
         self.value: Value = UNKNOWN  # which is what an import cycle finds
 
     @staticmethod
@@ -303,7 +304,7 @@ class Deferred(Value):
             return value
         if make := value._make:
             value._make = None
-            value.value = make()
+            value.value = make(*value._arguments)
         return value.value
 
 

@@ -35,7 +35,7 @@ class _Entry:
 class Cache:
     """One check of one set of files, with one set of rules."""
 
-    def __init__(self, project: Project, named: Collection[Path], settings: Settings, with_edits: bool) -> None:
+    def __init__(self, project: Project, named: Collection[Path], settings: Settings, manner: object) -> None:
         self._project, self._started = project, time.time_ns()
         ignored = sorted((str(path), sorted(codes)) for path, codes in settings.ignored.items())
         asked = (
@@ -44,7 +44,7 @@ class Cache:
             settings.codes,
             settings.torch_version,
             ignored,
-            with_edits,
+            manner,
         )
         self._name = _digest_of(_own_files(), sys.version, asked)
         self._sources = {str(path): _fingerprint(path) for path in (*project.files, *named)}

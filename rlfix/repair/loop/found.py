@@ -17,3 +17,4 @@ class Found:
     proposals: list[Proposal] = field(default_factory=list)
     errors: list[SourceError] = field(default_factory=list)
     coverage: list[Uncovered] = field(default_factory=list)
+    lacks_second_reading: bool = False  # which was put off, since the text is about to be edited

@@ -21,7 +21,9 @@ def check(project: Project, analyser: Analyser, with_edits: bool = False) -> Res
 def repair(project: Project, analyser: Analyser, accept: Accept | None = None) -> Result:
     choices = Choices(analyser.settings.unsafe, accept)
     fixed: list[Proposal] = []
-    analyser.refresh(project, None, with_edits=True)
+    # Only where the source alone decides what is written can the second reading wait for the last text.
+    is_preliminary = not (analyser.settings.unsafe or accept or analyser.pasted)
+    analyser.refresh(project, None, True, is_preliminary)
     found = with_the_error(project, analyser)
     for _ in range(MAX_PASSES):
         chosen = choices.next_pass(found)
@@ -35,8 +37,10 @@ def repair(project: Project, analyser: Analyser, accept: Accept | None = None) -
         if is_answered(project, made, found):
             choices.keep(x for x in found if x.evidence == "traceback" and x.kind is Kind.ADVICE)
             analyser.pasted = None
-        analyser.refresh(project, edited, with_edits=True)
+        analyser.refresh(project, edited, True, is_preliminary)
         found = with_the_error(project, analyser)
+    if not analyser.is_complete:
+        analyser.refresh(project, set(), with_edits=True)
     for fix in _half_repairs(fixed, analyser.proposals):
         undoing = [project.draft(edit.path).undoing(edit) for edit in fix.edits]
         if None not in undoing:

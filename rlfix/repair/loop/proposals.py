@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import traceback
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -19,11 +19,19 @@ from rlfix.repair.rules.settings import Settings
 from rlfix.repair.rules.syntax import CannotEdit
 from rlfix.sources.text.file import SourceError
 
+IsEnough = Callable[[Collection[Proposal]], bool]
+
 
 def propose(
-    facts: Facts, rules: Iterable[Rule], settings: Settings, editable: Collection[Path], with_edits: bool = True
+    facts: Facts,
+    rules: Iterable[Rule],
+    settings: Settings,
+    editable: Collection[Path],
+    with_edits: bool = True,
+    is_enough: IsEnough = lambda found: False,
 ) -> tuple[list[Proposal], list[SourceError]]:
-    return _Proposer(list(rules), settings, editable, with_edits).propose(facts)
+    """`is_enough` is given what the first reading has found, and may spare the second."""
+    return _Proposer(list(rules), settings, editable, with_edits, is_enough).propose(facts)
 
 
 @dataclass(frozen=True)
@@ -32,6 +40,7 @@ class _Proposer:
     settings: Settings
     editable: Collection[Path]
     with_edits: bool
+    is_enough: IsEnough
 
     def propose(self, facts: Facts) -> tuple[list[Proposal], list[SourceError]]:
         proposals: dict[object, Proposal] = {}
@@ -44,6 +53,8 @@ class _Proposer:
                 except Exception as error:
                     return self._isolate(facts, rule, error)
                 proposals.update({(x.key, x.symptom): x for x in asked if explained.isdisjoint(_places(x))})
+            if reading is facts and self.is_enough(proposals.values()):
+                break
         _withhold_half_repairs(proposals.values())
         return [x for x in proposals.values() if x.position.path in self.editable or facts.from_run], []
 

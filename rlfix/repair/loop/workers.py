@@ -5,8 +5,9 @@ from __future__ import annotations
 import gc
 import signal
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -20,6 +21,7 @@ from rlfix.repair.loop.found import Found, Unit
 from rlfix.repair.loop.proposals import propose
 from rlfix.repair.loop.tuning import tuned
 from rlfix.repair.rules.result import Proposal
+from rlfix.repair.rules.rule import Kind
 from rlfix.repair.rules.settings import Settings
 from rlfix.sources.text.draft import Draft
 from rlfix.sources.text.file import SourceError
@@ -35,6 +37,23 @@ Progress = Callable[[int, int], None]
 
 
 @dataclass
+class _PuttingOff:
+    """Spares a group the second reading of a text that is about to be edited. That reading proves no fix."""
+
+    is_allowed: bool
+    has_a_fix: bool = False
+    spared: set[frozenset[Path]] = field(default_factory=set)
+
+    def is_enough(self, named: frozenset[Path], found: Collection[Proposal]) -> bool:
+        fixes = [x for x in found if x.edits and x.kind is Kind.SAFE and x.position.path in named]
+        self.has_a_fix |= bool(fixes)
+        # The second reading's advice may withhold a fix that is all or none.
+        if self.is_allowed and self.has_a_fix and not any(fix.rule.all_or_none for fix in fixes):
+            self.spared.add(named)
+        return named in self.spared
+
+
+@dataclass
 class Pass:
     """What a worker is given, once. Trees pickle slower than they parse, so it reads for itself."""
 
@@ -45,20 +64,23 @@ class Pass:
     settings: Settings
     with_edits: bool
     pasted: Pasted | None
+    is_preliminary: bool  # a group that has a proven fix will be edited, and analysed again
     project: Project | None = None
     _at_start: int = 0
 
     def analyse(self, group: Group) -> Iterator[Done]:
-        project = self._project()
-        for unit in group:
+        project, putting_off = self._project(), _PuttingOff(self.is_preliminary)
+        for unit in sorted(group, key=len, reverse=True):  # the largest is the likeliest to have a fix
             named = self.editable.intersection(unit)
             modules, errors = _read(project, unit)
             facts = Facts(project, modules, self.pasted.failure(project) if self.pasted else None)
-            proposals, crashes = propose(facts, self.settings.rules, self.settings, self.editable, self.with_edits)
+            rules, is_enough = self.settings.rules, partial(putting_off.is_enough, named)
+            proposals, crashes = propose(facts, rules, self.settings, self.editable, self.with_edits, is_enough)
             found = Found(
                 [proposal for proposal in proposals if proposal.position.path in named],
                 [error for error in errors + crashes if error.path in named],
                 in_order(uncovered(facts, self.editable)),
+                lacks_second_reading=named in putting_off.spared,
             )
             consulted, project.consulted = project.consulted, set()
             yield unit, found, consulted
@@ -139,21 +161,28 @@ class Analyser:
         self._groups: list[Group] | None = None
 
     @tuned
-    def refresh(self, project: Project, edited: set[Path] | None, with_edits: bool) -> None:
-        """Analyses all that the `edited` files bear on; at first, everything that the cache does not hold."""
-        cache = self._cache(project, with_edits) if edited is None else None
+    def refresh(
+        self, project: Project, edited: set[Path] | None, with_edits: bool, is_preliminary: bool = False
+    ) -> None:
+        """Analyses all that the `edited` files bear on; at first, everything that the cache does not hold.
+
+        A preliminary analysis shows every proven fix. One that is not preliminary makes up for what that has put off.
+        """
+        cache = self._cache(project, with_edits, is_preliminary) if edited is None else None
         if cache and (whole := cache.whole()) is not None:
             self.found = whole
             return
         importers = project.importers(self.paths)
         stale = self._groups = self._groups or groups(importers, list(self.paths))
         if edited is not None:
-            stale = [group for group in stale if any(not edited.isdisjoint(unit) for unit in group)]
+            stale = list(self._stale_parts(stale, importers, edited, is_preliminary))
         if cache:
             self.found = {unit: kept for group in stale for unit in group if (kept := cache.lookup(importers, unit))}
             stale = [left for group in stale if (left := tuple(unit for unit in group if unit not in self.found))]
         drafts = tuple(draft for draft in project.drafts.values() if draft.layers)
-        current = Pass(project.root, drafts, importers, self.paths, self.settings, with_edits, self.pasted)
+        current = Pass(
+            project.root, drafts, importers, self.paths, self.settings, with_edits, self.pasted, is_preliminary
+        )
         done, total, consulted = 0, sum(self._named_in(unit) for group in stale for unit in group), set[Path]()
         for unit, found, files in self._results(current, project, stale):
             self.found[unit] = found
@@ -167,12 +196,23 @@ class Analyser:
         if cache:
             cache.save(self.found, consulted | project.consulted)
 
-    def _cache(self, project: Project, with_edits: bool) -> Cache | None:
+    def _stale_parts(
+        self, whole: list[Group], importers: Importers, edited: set[Path], is_preliminary: bool
+    ) -> Iterator[Group]:
+        programs = {root for path in edited for root in importers.roots(path)}
+        for group in whole:
+            units = {unit for unit in group if not programs.isdisjoint(importers.roots(unit[0]))}
+            if units or not is_preliminary:
+                units.update(unit for unit in group if self.found[unit].lacks_second_reading)
+            if units:
+                yield tuple(unit for unit in group if unit in units)
+
+    def _cache(self, project: Project, with_edits: bool, is_preliminary: bool) -> Cache | None:
         if not self.is_cached or self.pasted or project.drafts:  # else the disk is not all that counts
             return None
         from rlfix.repair.loop.cache import Cache
 
-        return Cache(project, self.paths, self.settings, with_edits)
+        return Cache(project, self.paths, self.settings, (with_edits, is_preliminary))
 
     def _named_in(self, unit: Unit) -> int:
         return sum(path in self.paths for path in unit)
@@ -185,6 +225,10 @@ class Analyser:
             yield from (done for group in stale for done in current.analyse(group))
         else:
             yield from _in_workers(current, stale)
+
+    @property
+    def is_complete(self) -> bool:
+        return not any(found.lacks_second_reading for found in self.found.values())
 
     @property
     def proposals(self) -> list[Proposal]:

@@ -134,9 +134,9 @@ def _run(machine: Machine, function: Function, arguments: Arguments) -> Value:
     if _is_abstract(function) or summaries.has_nothing_to_show(machine, function, arguments):
         return unfollowed.call(machine, [function], arguments)
     before = summaries.counts(machine)
-    result = _run_body(machine, function, arguments)
+    returned = _run_body(machine, function, arguments)
     summaries.note_cost(machine, function, before)
-    return result
+    return returned
 
 
 def _is_abstract(function: Function) -> bool:
@@ -188,7 +188,7 @@ def _bind_parameters(function: Function, arguments: Arguments, scope: Scope) -> 
     for parameter, given in zip(positional, arguments.positional, strict=False):
         scope.slots[parameter.arg] = given
     for parameter in (*positional[len(arguments.positional) :], *signature.kwonlyargs):
-        scope.slots[parameter.arg] = named.pop(parameter.arg, None) or defaults.get(parameter.arg, UNKNOWN)
+        scope.slots[parameter.arg] = named.pop(parameter.arg, defaults.get(parameter.arg, UNKNOWN))
     if signature.vararg:
         rest = arguments.positional[len(positional) :]
         scope.slots[signature.vararg.arg] = (

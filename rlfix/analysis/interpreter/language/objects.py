@@ -89,7 +89,7 @@ def _is_the_projects_own(decorator: Value) -> bool:
 def define_class(machine: Machine, node: ast.ClassDef) -> None:
     scope = machine.frame.scope
     extends_its_namesake = any(isinstance(base, ast.Name) and base.id == node.name for base in node.bases)
-    made = machine.classes[node] = machine.deferred(lambda: _class(machine, node))
+    made = machine.classes[node] = machine.deferred(_class, node)
     machine.put(scope, node.name, Deferred.resolved(made) if scope.parent or extends_its_namesake else made)
 
 
@@ -103,6 +103,7 @@ def _class(machine: Machine, node: ast.ClassDef) -> Class:
     with machine.setting(frame=Frame(body)):
         machine.execute(node.body)
     made.slots = body.slots
+    machine.cycles.append(made.slots)
     for member in (*body.slots.values(), *map(machine.functions.get, node.body)):  # a decorator may hide one
         if isinstance(member, Function) and member.scope is body:
             member.scope, member.owner = outer, made

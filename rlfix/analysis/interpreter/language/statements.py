@@ -179,7 +179,7 @@ def _loaded(machine: Machine, node: ast.stmt, name: str, level: int = 0) -> Valu
 def _import(machine: Machine, node: ast.Import) -> None:
     for alias in node.names:
         name = alias.name if alias.asname else alias.name.partition(".")[0]
-        machine.put(machine.frame.scope, alias.asname or name, machine.deferred(partial(_loaded, machine, node, name)))
+        machine.put(machine.frame.scope, alias.asname or name, machine.deferred(_loaded, node, name))
 
 
 def _imported(machine: Machine, node: ast.ImportFrom, name: str) -> Value:
@@ -191,7 +191,7 @@ def _import_from(machine: Machine, node: ast.ImportFrom) -> None:
         if alias.name == "*":
             _import_all(machine, _loaded(machine, node, node.module or "", node.level))
         else:
-            value = machine.deferred(partial(_imported, machine, node, alias.name))
+            value = machine.deferred(_imported, node, alias.name)
             machine.put(machine.frame.scope, alias.asname or alias.name, value)
 
 

@@ -111,6 +111,7 @@ class Machine(ABC):
         self.suspended: dict[Key, None] = {}  # what generators write to, as they may again when they are resumed
         self.classes: dict[ast.AST, Deferred] = {}
         self.functions: dict[ast.AST, Function] = {}
+        self.cycles: list[dict[Any, Any]] = []  # see `Project.forget`
 
     @abstractmethod
     def evaluate(self, node: ast.expr) -> Value: ...
@@ -165,15 +166,13 @@ class Machine(ABC):
             return value.default if is_taken or self.supposes("name", f"{value.name} keeps its default") else None
         return value.value if isinstance(value, Const) else None
 
-    def deferred(self, make: Callable[[], Value]) -> Deferred:
-        """`make` runs later, but as if here. It runs once, so no branch that is undone may undo it."""
-        scope = self.frame.scope
+    def deferred(self, make: Callable[..., Value], *arguments: object) -> Deferred:
+        """`make(machine, *arguments)` runs later, but as if here. It runs once, so no undone branch may undo it."""
+        return Deferred(Machine._make_in, self, self.frame.scope, make, *arguments)
 
-        def later() -> Value:
-            with self.setting(frame=Frame(scope), **self.afresh()):
-                return make()
-
-        return Deferred(later)
+    def _make_in(self, scope: Scope, make: Callable[..., Value], *arguments: object) -> Value:
+        with self.setting(frame=Frame(scope), **self.afresh()):
+            return make(self, *arguments)
 
     @staticmethod
     def afresh() -> dict[str, Any]:
