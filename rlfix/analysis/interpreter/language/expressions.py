@@ -79,10 +79,10 @@ def _name(machine: Machine, node: ast.Name) -> Value:
 
 
 def _call(machine: Machine, node: ast.Call) -> Value:
-    callee, arguments = evaluate(machine, node.func), Arguments([], {})
+    callee, arguments = machine.evaluate(node.func), Arguments([], {})
     for argument in node.args:
         if not isinstance(argument, ast.Starred):
-            arguments.positional.append(evaluate(machine, argument))
+            arguments.positional.append(machine.evaluate(argument))
             continue
         value = machine.evaluate(argument.value)
         exact = isinstance(value, Seq) and value.content.exact and machine.length(value) is not None
@@ -241,7 +241,7 @@ def _text(machine: Machine, node: ast.JoinedStr) -> Value:
 
 _HANDLERS: dict[type, Callable[[Machine, Any], Value]] = {
     ast.Name: _name,
-    ast.Attribute: lambda m, node: m.attribute(evaluate(m, node.value), node.attr),
+    ast.Attribute: lambda m, node: m.attribute(m.evaluate(node.value), node.attr),
     ast.Call: _call,
     ast.BinOp: lambda m, node: operators.binary(m, node.op, m.evaluate(node.left), m.evaluate(node.right)),
     ast.Subscript: lambda m, node: operators.get_item(m, m.evaluate(node.value), m.evaluate(node.slice)),
