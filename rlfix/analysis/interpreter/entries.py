@@ -42,6 +42,8 @@ def arguments_for(machine: Machine, function: Function, receiver: Value | None, 
         is_the_input = index == 0 and function.name == "forward"
         if on_gpu and isinstance(given, Node) and (is_the_input or is_tensor(given)):
             given.device = "gpu"
+        if isinstance(given, Node) and "backward" in function.scope.module.words(function.node):
+            given.is_a_batch = True
         if given:
             arguments.named[parameter.arg] = given
     return arguments

@@ -245,6 +245,14 @@ def concatenated(arguments: Arguments) -> Shape:
     return (*shape[:axis], total, *shape[axis + 1 :])
 
 
+def piled(arguments: Arguments) -> Shape:
+    """`vstack`, which makes a row of each number or vector."""
+    shape = _first(arguments)
+    if not shape or len(shape) > 2 or not isinstance(arguments.get(0, "tensors"), Seq):
+        return concatenated(arguments)
+    return (*shape, 1)[:2]
+
+
 def loss(per_element: Rule) -> Rule:
     def rule(arguments: Arguments) -> Shape:
         reduction, legacy = arguments.named.get("reduction", Const("mean")), arguments.named.get("reduce")

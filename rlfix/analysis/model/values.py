@@ -118,6 +118,7 @@ class Node(Value):
     stands_for: tuple[Node, ...] = ()  # the values of other iterations or objects, any of which it may be
     layer: AnySite | None = None  # where the torch.nn layer that ran this was constructed
     axis: int | None = None  # the `dim` of a softmax or a gather
+    is_a_batch: bool | None = None  # in the second reading: whether its first axis usually runs over several samples
     seen: dict[AnySite, int] = field(default_factory=dict)  # the expressions that gave this, and when they last did
     successor: Node | None = None  # what an in-place operation turned this into
     objects: tuple[Value, ...] = ()  # of one whose kind is unknown: the objects that it may be, or be a part of
@@ -133,6 +134,11 @@ class Node(Value):
     @property
     def path(self) -> Stack:
         return (*self.stack, self.site) if self.site else self.stack
+
+    def take_rows_from(self, sources: Sequence[Node]) -> None:
+        if self.shape != ():
+            told = {source.is_a_batch for source in sources}
+            self.is_a_batch = True if True in told else False if False in told else None
 
     def latest(self) -> Node:
         node = self

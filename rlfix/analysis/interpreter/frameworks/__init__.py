@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from rlfix.analysis.interpreter.frameworks import accelerate, hydra, lightning, stable_baselines, transformers
+from rlfix.analysis.interpreter.frameworks import accelerate, hydra, lightning, marimo, stable_baselines, transformers
 from rlfix.analysis.interpreter.frameworks.contract import Driver
 from rlfix.analysis.interpreter.state.machine import Machine
 from rlfix.analysis.model.arguments import Arguments
@@ -10,7 +10,7 @@ from rlfix.analysis.model.values import Bound, External, Function, Instance, Val
 
 __all__ = ["TRAINING_HOOKS", "Driver", "attribute", "call", "driver_of"]
 
-_CONTRACTS = [x.CONTRACT for x in (accelerate, hydra, lightning, stable_baselines, transformers)]
+_CONTRACTS = [x.CONTRACT for x in (accelerate, hydra, lightning, marimo, stable_baselines, transformers)]
 _FUNCTIONS = {name: function for contract in _CONTRACTS for name, function in contract.functions.items()}
 _METHODS = {kind: methods for contract in _CONTRACTS for kind, methods in contract.methods.items()}
 _ATTRIBUTES = {kind: attributes for contract in _CONTRACTS for kind, attributes in contract.attributes.items()}

@@ -12,7 +12,7 @@ from rlfix.analysis.interpreter.library import texts
 from rlfix.analysis.interpreter.state.machine import HAS_GPU, NO_GPU, Machine
 from rlfix.analysis.model.values import Const, Setting, Value
 
-_NAMES_THE_GPU = r"""\.cuda\b|['"]cuda"""
+_NAMES_THE_GPU = r"""\.cuda\b|['"]cuda|current_accelerator"""
 
 
 def settled(machine: Machine, test: ast.expr, value: Value) -> Value:
@@ -48,13 +48,13 @@ def _switch(test: ast.expr) -> tuple[str, bool]:
 
 def _switches(module: Module) -> dict[str, bool]:
     """The tests that do little but decide whether the GPU is used, each with the answer that means that it is."""
-    if "cuda" not in module.text:
+    if not _may_name_the_gpu(module.text):
         return {}
     choices = [site for site in module.around(_NAMES_THE_GPU) if is_a(site, ast.IfExp)]
     sides: list[tuple[ast.expr, Sequence[ast.AST], Sequence[ast.AST]]]
     sides = [(site.node.test, [site.node.body], [site.node.orelse]) for site in choices]
     for site in module.every(ast.If):
-        if "cuda" in site.text:
+        if _may_name_the_gpu(site.text):
             sides.append((site.node.test, list(statements_in(site.node.body)), list(statements_in(site.node.orelse))))
     found = {}
     for test, *both in sides:
@@ -64,3 +64,7 @@ def _switches(module: Module) -> dict[str, bool]:
         if name and any(yes) != any(no) and 2 * sum(moving) >= len(moving):
             found[name] = any(yes) != is_negated
     return found
+
+
+def _may_name_the_gpu(text: str) -> bool:
+    return "cuda" in text or "current_accelerator" in text

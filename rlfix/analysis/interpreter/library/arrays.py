@@ -6,6 +6,7 @@ import ast
 
 from rlfix.analysis.code.module import is_a
 from rlfix.analysis.code.tree import last_name
+from rlfix.analysis.interpreter.library import batches
 from rlfix.analysis.interpreter.state.machine import Machine
 from rlfix.analysis.model import array_types, shapes
 from rlfix.analysis.model.arguments import Arguments
@@ -84,6 +85,8 @@ def _shape(name: str, arguments: Arguments) -> Shape:
         if size is not None:
             return shapes.sizes([size])
         return shapes.elementwise(arguments) if name in ("random.uniform", "random.normal") else ()
+    if name == "expand_dims":
+        return shapes.unsqueezed(Arguments([arguments.first, arguments.get(1, "axis") or NONE]))
     if name in ("max", "min"):
         return shapes.reduced(arguments)
     shared = name in OPERATIONS and name not in ("repeat", "transpose", "where", "view")
@@ -118,7 +121,9 @@ def function(machine: Machine, name: str, arguments: Arguments) -> Value:
     if name in ("random.default_rng", "random.RandomState"):
         return External("numpy.random")  # a generator has that module's functions as its methods
     op, dtype = f"numpy.{name}", array_types.of_function(name, arguments) if shape != () else None
-    return machine.node(op, inputs, kind="number" if shape == () else "array", shape=shape, dtype=dtype)
+    node = machine.node(op, inputs, kind="number" if shape == () else "array", shape=shape, dtype=dtype)
+    batches.complete(machine, node, name, arguments)
+    return node
 
 
 def attribute(machine: Machine, array: Node, name: str) -> Value:

@@ -6,36 +6,117 @@ import ast
 
 from rlfix.analysis.code.module import AnySite, Stack, is_a
 from rlfix.analysis.code.scopes import definition
+from rlfix.analysis.interpreter.state.machine import Machine
 from rlfix.analysis.model import shapes
 from rlfix.analysis.model.arguments import Arguments
 from rlfix.analysis.model.operations import OPERATIONS
-from rlfix.analysis.model.values import Const, Node, Shape, Size, Value, nodes_in
+from rlfix.analysis.model.values import NONE, Const, Node, Seq, Shape, Size, Value, integer, is_sequence, nodes_in
 
 BATCH = "batch"
-_OVER_CHOICES = ("gather", "max", "argmax")
-_STEPS_BACK = 12
+_OVER_CHOICES = ("gather", "max", "min", "argmax")
+_REDUCTIONS = ("sum", "mean", "std", "var", "prod", "logsumexp", "max", "min", "argmax", "argmin", "squeeze")
+_JOINING_ROWS = ("stack", "vstack", "cat", "concat", "concatenate", "array", "asarray")
+_LAYERS = {"linear": 2, "conv1d": 3, "conv2d": 4, "conv_transpose2d": 4}  # with the rank of their usual input
 
 
-def usual_shape(name: str, arguments: Arguments, inputs: list[Node], calls: Stack) -> tuple[Shape, str]:
+def complete(machine: Machine, node: Node, name: str, arguments: Arguments) -> None:
+    """Gives the result of an operation the shape that it usually has, as far as its own is open."""
+    if machine.surveying or (node.shape is not None and node.shape[:1] != (None,) and name != "gather"):
+        return
+    if name in _JOINING_ROWS:
+        collect(machine, node, arguments.first, arguments.get(1, "dim", "axis"))
+    elif machine.supposing:
+        _follow_the_first_axis(node, name, arguments)
+    if node.shape is None or name == "gather":
+        shape, supposed = _usual_shape(name, arguments, node)
+        if shape is not None and machine.supposes("shape", supposed, node):
+            node.shape = shape
+    _name_the_rows(machine, node)
+
+
+def collect(machine: Machine, node: Node, items: Value | None, axis: Value | None = None) -> None:
+    """What is made of a list that a loop has filled, or that was drawn from one, has a row for each item."""
+    if not isinstance(items, Seq) or machine.surveying or (axis is not None and integer(axis) != 0):
+        return
+    length = machine.length(items)
+    if length == 1:
+        node.is_a_batch = node.is_a_batch if "cat" in node.op else False
+    elif not items.content.exact and items.kind != "size" and machine.may_suppose():
+        node.is_a_batch = True
+        _name_the_rows(machine, node)
+
+
+def pick(machine: Machine, part: Node, whole: Node, index: Value) -> Node:
+    """A vector of indices picks a batch, and so does a window. A number picks one sample."""
+    first = index.items[0] if is_sequence(index, "tuple") and index.items else index
+    if machine.surveying:
+        return part
+    if is_sequence(first, "slice"):
+        is_a_batch = _is_a_window(machine.site) or (all(x == NONE for x in first.items) and whole.is_a_batch)
+    elif isinstance(first, Node):
+        is_a_batch = first.dtype not in ("bool", "uint8") and (first.rank == 1 or first.is_a_batch)
+    else:
+        is_a_batch = (is_sequence(first, "list") and not first.content.exact) or (
+            first == Const(...) and whole.is_a_batch
+        )
+    if is_a_batch and machine.may_suppose():
+        part.is_a_batch = True
+        _name_the_rows(machine, part)
+    elif first == NONE:
+        part.is_a_batch = False
+    return part
+
+
+def part_of(machine: Machine, record: Value) -> Node:
+    """An item of something unknown, which is usually one field of a batch."""
+    part = machine.following([record])
+    if machine.supposing and part.is_a_batch is None:
+        part.is_a_batch = True
+    return part
+
+
+def _name_the_rows(machine: Machine, node: Node) -> None:
+    if node.is_a_batch and node.shape and node.shape[0] is None and not _is_acting(node.path):
+        machine.supposes("shape", "a batch has several samples", node)
+        node.shape = (BATCH, *node.shape[1:])
+
+
+def _follow_the_first_axis(node: Node, name: str, arguments: Arguments) -> None:
+    given = integer(arguments.get(1, "dim", "axis"))
+    if name in ("unsqueeze", "expand_dims", "view", "reshape") and given == int(name in ("view", "reshape")):
+        node.is_a_batch = False
+    elif name in _REDUCTIONS and given in (0, None) and (name != "squeeze" or given == 0):
+        node.is_a_batch = None
+
+
+def _usual_shape(name: str, arguments: Arguments, node: Node) -> tuple[Shape, str]:
     """The result's shape, and what that supposes; or None."""
     first = arguments.first
-    if name in ("linear", *_OVER_CHOICES) and _rows(first) in (None, BATCH) and _is_acting(calls):
+    given, is_along_a_row = shapes.shape_of(first), arguments.get(1, "dim") in (Const(1), Const(-1))
+    if (name in _LAYERS or name in _OVER_CHOICES) and _rows(first) in (None, BATCH) and _is_acting(node.path):
         return None, ""
-    if name == "linear" and (weight := shapes.shape_of(arguments.get(1))) and shapes.shape_of(first) is None:
+    if name == "linear" and (weight := shapes.shape_of(arguments.get(1))) and given is None:
         return (_rows(first), weight[0]), "a layer whose input rlfix cannot see gets a batch of vectors"
-    if name in _OVER_CHOICES and shapes.shape_of(first) is None and arguments.get(1, "dim") in (Const(1), Const(-1)):
+    if name in _LAYERS and name != "linear" and given is None:
+        return (_rows(first), *[None] * (_LAYERS[name] - 1)), "a layer whose input rlfix cannot see gets a batch"
+    if name == "gather" and is_along_a_row and shapes.shape_of(arguments.get(2, "index")) is None:
+        is_a_matrix = given is None or len(given) == 2
+        return (_rows(first), 1) if is_a_matrix else None, "gather picks one element of each row"
+    is_over_rows = name in _OVER_CHOICES or (name in ("sum", "mean") and node.is_a_batch and not _is_acting(node.path))
+    if is_over_rows and name != "gather" and given is None and is_along_a_row:
         matrix = Node("unknown", shape=(_rows(first), None))
-        rule = shapes.gathered if name == "gather" else shapes.reduced
-        shape = rule(Arguments([matrix, *arguments.positional[1:]], arguments.named))
+        shape = shapes.reduced(Arguments([matrix, *arguments.positional[1:]], arguments.named))
         return shape, f"the input of {name} has one row for each sample"
+    if name == "vstack" and node.is_a_batch:
+        return (BATCH, None), "vstack is given a vector or a number for each sample"
     if name in OPERATIONS and OPERATIONS[name].shape is shapes.elementwise:
-        ranked = [node.shape for node in inputs if node.shape]
-        if ranked and not isinstance(ranked[0][0], int):
+        ranked = [source.shape for source in node.inputs if source.shape]
+        if ranked and (not isinstance(ranked[0][0], int) or any(x.shape and x.is_a_batch for x in node.inputs)):
             return shapes.broadcast(*ranked), "the operands that rlfix cannot see fit their partners"
     return None, ""
 
 
-def is_a_window(site: AnySite | None) -> bool:
+def _is_a_window(site: AnySite | None) -> bool:
     """`rows[start : start + size]`, where the size is not 1."""
     bounds = site.node.slice if is_a(site, ast.Subscript) else None
     if site is None or not isinstance(bounds, ast.Slice) or not isinstance(bounds.lower, ast.Name) or not bounds.upper:
@@ -55,20 +136,7 @@ def _is_acting(calls: Stack) -> bool:
 
 
 def _rows(value: Value) -> Size:
-    """One, for what was given its first axis by hand. A part of a record, or what was stacked, is a batch."""
     node = next(nodes_in(value, 1), None)
-    for _ in range(_STEPS_BACK):
-        if node is None:
-            break
-        if node.shape:
-            return node.shape[0]
-        if node.op == "unsqueeze" and is_a(node.site, ast.Call) and node.site.text.endswith("0)"):
-            return 1
-        if node.op in ("stack", "numpy.stack", "numpy.vstack") or _is_a_part(node):
-            return BATCH
-        node = next(iter(node.inputs), None)
-    return None
-
-
-def _is_a_part(node: Node) -> bool:
-    return node.op == "unknown" and (is_a(node.site, ast.Subscript) or is_a(node.site, ast.Assign))
+    if node is not None and node.shape and node.shape[0] is not None:
+        return node.shape[0]
+    return {True: BATCH, False: 1, None: None}[node.is_a_batch if node else None]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from rlfix.analysis.interpreter.library import placement, tensors
+from rlfix.analysis.interpreter.library import batches, placement, tensors
 from rlfix.analysis.interpreter.state.joining import join
 from rlfix.analysis.interpreter.state.machine import Machine
 from rlfix.analysis.model import shapes
@@ -118,6 +118,9 @@ def from_data(machine: Machine, name: str, arguments: Arguments, device: Place) 
     if name in TYPED_CONSTRUCTORS and arguments.open and arguments.positional:
         node.graph, node.leaf = False, False  # they take no requires_grad, and several arguments are sizes
     node.inputs = tuple(nodes_in(data)) if data else ()
+    # A caller that hands over what is no tensor yet may as well be giving one step of an environment.
+    node.take_rows_from([x for x in node.inputs if x.site is not None])
+    batches.collect(machine, node, data)
     if name == "as_tensor" and isinstance(data, Node) and data.graph is None:
         node.graph = None
     return node

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 
-from rlfix.analysis.interpreter.library import settings, texts
+from rlfix.analysis.interpreter.library import batches, settings, texts
 from rlfix.analysis.interpreter.library.special_methods import call_special
 from rlfix.analysis.interpreter.state.joining import MAX_OPTIONS, join, samples
 from rlfix.analysis.interpreter.state.machine import Machine
@@ -88,7 +88,9 @@ def unpack(machine: Machine, value: Value, count: int, starred: int | None) -> l
         rows = [unpack(machine, option, count, starred) for option in value.options if option != NONE]
         return [join(machine, column) for column in zip(*rows, strict=True)]
     if isinstance(value, Node) and machine.supposing and (value.kind == "unknown" or value.callee == NETWORK):
-        return [some("list", [UNKNOWN]) if index == starred else machine.following([value]) for index in range(count)]
+        return [
+            some("list", [UNKNOWN]) if index == starred else batches.part_of(machine, value) for index in range(count)
+        ]
     if value == TRANSITION and count in (4, 5) and machine.supposes("shape", "an environment gives one reward a step"):
         return [OTHER, *[NUMBER] * (count - 2), OTHER]
     content = content_of(machine, value)

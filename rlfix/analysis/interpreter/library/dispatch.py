@@ -27,6 +27,7 @@ from rlfix.analysis.model.arguments import Arguments
 from rlfix.analysis.model.frameworks import shortest
 from rlfix.analysis.model.operations import FACTORIES, OPERATIONS, TYPED_CONSTRUCTORS, VARIABLE
 from rlfix.analysis.model.values import (
+    ITEMS,
     NONE,
     NUMBER,
     OTHER,
@@ -35,6 +36,7 @@ from rlfix.analysis.model.values import (
     Const,
     Device,
     External,
+    Function,
     Handle,
     Instance,
     Node,
@@ -124,7 +126,8 @@ def attribute(machine: Machine, owner: Value, name: str) -> Value:
     if isinstance(owner, Instance) and name in ("__dict__", "_modules", "_parameters", "_buffers"):
         return looked_up(machine, [owner])
     if isinstance(owner, Instance):
-        return Bound(owner, name)
+        held = owner.slots.get(ITEMS)  # a ModuleDict's layers are its attributes too
+        return (held.slots.get(Const(name)) if isinstance(held, Table) else None) or Bound(owner, name)
     return tensors.attribute(machine, owner if isinstance(owner, Node) else unseen.part(machine, owner), name)
 
 
@@ -240,6 +243,9 @@ def _function(machine: Machine, name: str, arguments: Arguments) -> Value:
         return tensors.write(machine, "copy_", out, [result]) if isinstance(out, Node) else result
     if package == "numpy":
         return arrays.function(machine, rest, arguments)
+    is_an_objective = name.startswith("scipy.optimize.") and isinstance(arguments.first, Function)
+    if is_an_objective and machine.supposes("name", "the objective is called"):
+        machine.call(arguments.first, Arguments([machine.node("numpy.array", kind="array")], open=True))
     if package == "math":
         inputs = [node for value in arguments.all for node in nodes_in(value)]
         return machine.node(name, inputs, kind="number", shape=()) if inputs else NUMBER

@@ -124,7 +124,8 @@ def forward(machine: Machine, layer: Instance, arguments: Arguments) -> Value:
         for stage in stages.items:
             value = machine.call(stage, Arguments([value]))
         if not stages.content.exact and isinstance(value, Node):
-            value.shape = None
+            is_kept = machine.supposes("shape", "a list of layers ends with the last one added", value)
+            value.shape = value.shape if is_kept else None
         return value
     if name == "Identity":
         return value

@@ -90,7 +90,12 @@ def _collated(machine: Machine, item: Value, size: Size) -> Value:
     each = shapes.shape_of(item)
     shape = None if each is None else (size, *each)
     if isinstance(item, Node) and item.kind == "tensor":
-        return tensors.apply(machine, "stack", Arguments([item]), Operation(lambda _: shape))
-    if is_number(item) or (isinstance(item, Node) and item.kind != "unknown"):
-        return machine.node("stack", shape=shape, dtype=item.dtype if isinstance(item, Node) else None, device="cpu")
-    return OTHER if isinstance(item, Const | Plain) and item != OTHER else machine.opaque([item])
+        batch = tensors.apply(machine, "stack", Arguments([item]), Operation(lambda _: shape))
+    elif is_number(item) or (isinstance(item, Node) and item.kind != "unknown"):
+        batch = machine.node("stack", shape=shape, dtype=item.dtype if isinstance(item, Node) else None, device="cpu")
+    elif isinstance(item, Const | Plain) and item != OTHER:
+        return OTHER
+    else:
+        batch = machine.opaque([item])
+    batch.is_a_batch = size != 1 if machine.supposing else None
+    return batch

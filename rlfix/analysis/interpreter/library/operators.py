@@ -189,25 +189,19 @@ def get_item(machine: Machine, owner: Value, index: Value) -> Value:
         row = Operation(lambda _: shapes.indexed(owner.shape, index))
         result = tensors.apply(machine, "getitem", Arguments([owner, *nodes_in(index)]), row)
         result.base = None if picks else owner.storage
-        return _maybe_a_minibatch(machine, result)
+        return batches.pick(machine, result, owner, index)
     if isinstance(owner, Node) and owner.kind != "unknown":
         shape = shapes.indexed(owner.shape, index)
         kind: Literal["array", "number"] = "array" if shape != () else "number"
-        return _maybe_a_minibatch(machine, machine.node("getitem", [owner], kind=kind, shape=shape, dtype=owner.dtype))
+        part = machine.node("getitem", [owner], kind=kind, shape=shape, dtype=owner.dtype)
+        return batches.pick(machine, part, owner, index)
     if isinstance(owner, Instance):
         if (held := owner.slots.get(ITEMS)) is not None:
             return get_item(machine, held, index)
         method = machine.attribute(owner, "__getitem__")
         if isinstance(method, Bound) and isinstance(method.method, Function):
             return machine.call(method, Arguments([index]))
-    return OTHER if isinstance(owner, Plain | Const) else machine.following([owner])
-
-
-def _maybe_a_minibatch(machine: Machine, part: Node) -> Node:
-    is_open = part.shape and part.shape[0] is None and not machine.surveying and batches.is_a_window(machine.site)
-    if part.shape and is_open and machine.supposes("shape", "a slice between two variables has several rows", part):
-        part.shape = (batches.BATCH, *part.shape[1:])
-    return part
+    return OTHER if isinstance(owner, Plain | Const) else batches.part_of(machine, owner)
 
 
 def set_item(machine: Machine, owner: Value, index: Value, value: Value) -> None:

@@ -85,7 +85,11 @@ def convert(machine: Machine, tensor: Node, name: str, arguments: Arguments) -> 
         return tensor
     if name in ("to", "cuda", "cpu") and tensor.objects:  # it may be a module, which is moved in place
         held = reach_of([tensor], with_methods=tensor.callee == LOOKED_UP).held
-        forget_devices(machine, (node for node in held if node.device != device))
+        elsewhere = [node for node in held if node.device != device]
+        forget_devices(machine, elsewhere)
+        if device == "gpu" and tensor.callee == LOOKED_UP and machine.supposes_a_gpu():
+            for weight in (node for node in elsewhere if node.op == "parameter" and node.device is None):
+                weight.device = "gpu"
     return machine.node(
         name,
         [tensor],

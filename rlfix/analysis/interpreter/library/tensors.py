@@ -46,6 +46,7 @@ from rlfix.analysis.model.values import (
 
 _WRITES = {*FILLS, *(f"{name}_" for name in (*OPERATIONS, "addcmul", "addcdiv", "index_fill", "index_add"))}
 SETTABLE = ("requires_grad", "grad", "_grad", "data", "volatile")
+_RESHAPES = ("view", "reshape", "squeeze")
 _PARTS = 8  # the most results of `chunk` that are told apart
 _QUERIES = {"dim", "numel", "nelement", "ndimension", "is_contiguous", "data_ptr", "is_floating_point", "get_device"}
 # No other common object has these, so whatever is asked for one is a tensor.
@@ -88,9 +89,7 @@ def apply(machine: Machine, name: str, arguments: Arguments, row: Operation | No
         base=inputs[0].storage if row.view and inputs else None,
         axis=integer(arguments.get(1, "dim")) if name in ("softmax", "log_softmax", "gather") else None,
     )
-    if node.shape is None and not machine.surveying:
-        shape, supposed = batches.usual_shape(name, arguments, inputs, node.path)
-        node.shape = shape if shape is not None and machine.supposes("shape", supposed, node) else None
+    batches.complete(machine, node, name, arguments)
     return node
 
 
@@ -220,6 +219,10 @@ def method(machine: Machine, tensor: Node, name: str, arguments: Arguments) -> V
     if tensor.kind == "unknown" and name not in _TENSOR_ONLY and not name.endswith("_"):
         result = machine.opaque(whole.all)
         result.device = tensor.device if name in OPERATIONS or name in ("max", "min") else None
+        if name in _RESHAPES and not machine.surveying:  # an array's would give the same
+            result.shape = OPERATIONS[name].shape(whole)
+        if name in OPERATIONS:
+            batches.complete(machine, result, name, whole)
         return result
     if name == "size":
         axis, lengths = integer(arguments.get(0, "dim")), size(tensor)

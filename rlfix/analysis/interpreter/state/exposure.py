@@ -119,7 +119,8 @@ def forget_devices(machine: Machine, nodes: Iterable[Node]) -> None:
 
 
 def blur(machine: Machine, reach: Reach) -> None:
-    forget_devices(machine, reach.held)
+    # Code that is handed a network seldom takes it off the GPU.
+    forget_devices(machine, (x for x in reach.held if x.device != "gpu" or not machine.may_suppose()))
     machine.budget -= len(reach.stores) // 16
     for scope, name in reach.variables:
         _blur_slot(machine, scope, name)

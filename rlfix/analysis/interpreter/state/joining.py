@@ -93,8 +93,9 @@ def _join_nodes(machine: Machine, nodes: list[Node]) -> Node:
 
 def _take_the_worse_path(machine: Machine, joined: Node, nodes: list[Node]) -> None:
     """A fault may lie on one path only: on the one that leaves a column, or that leaves a tensor behind."""
+    computed = [node for node in nodes if node.shape != () or node.inputs]  # without a constant that fills a place
     places = {node.device for node in nodes if node.shape != ()}
-    if len(places) > 1 and "gpu" in places and not _picks_the_device(nodes) and machine.supposes_a_gpu():
+    if joined.device is None and "gpu" in places and not _picks_the_device(nodes) and machine.supposes_a_gpu():
         joined.device = "cpu" if "cpu" in places else "gpu"
     if stand_in := _stand_in(nodes):
         joined.device = "cpu"
@@ -103,6 +104,10 @@ def _take_the_worse_path(machine: Machine, joined: Node, nodes: list[Node]) -> N
     is_at_odds = column and any(node.rank == 1 for node in nodes)
     if is_at_odds and machine.supposes("shape", "the branch that gives a column is taken", joined):
         joined.shape = column
+    if joined.shape is None and machine.supposing:
+        ranked = common_shape([node.shape for node in computed if node.shape is not None])
+        if ranked and machine.supposes("shape", "all branches give one shape", joined):
+            joined.shape = ranked
     unreduced = _left_unreduced(nodes)
     if unreduced and machine.supposes("shape", "the branch that does not reduce the loss is taken", joined):
         joined.shape = unreduced.shape

@@ -42,6 +42,7 @@ Writes = dict[Key, Value | None]  # None: the slot is unset
 # The analysis takes the GPU's side, since that is where devices can disagree. Compared by identity.
 HAS_GPU, NO_GPU = Const(True), Const(False)
 _HOLDERS = {Node, Seq, Table, Instance, Either, Bound}  # all that may be or hold a tensor
+_LOSING_THE_FIRST_AXIS = {"unknown", "getitem", "t", "transpose", "permute", "unbind", "grad", "numpy.transpose"}
 
 
 class OutOfBudget(Exception):
@@ -250,6 +251,8 @@ class Machine(ABC):
         node = self._made_here(Node(op, tuple(inputs), **facts))
         if op == "parameter":
             self.trace.parameters.append(node)
+        elif self.supposing and op not in _LOSING_THE_FIRST_AXIS:
+            node.take_rows_from(node.inputs)
         return node
 
     def _made_here(self, node: Node) -> Node:
@@ -280,6 +283,8 @@ class Machine(ABC):
         values = list(values)
         graph = False if self.grad_enabled is False else None
         node = self._made_here(Node("unknown", tuple(reachable_nodes(values)), kind, graph))
+        if self.supposing:
+            node.take_rows_from([value for value in values if isinstance(value, Node)])
         if values and kind == "unknown" and with_objects:
             node.objects = _objects_in(values)
             if len(values) == 1 and isinstance(values[0], Node) and values[0].callee == LOOKED_UP:

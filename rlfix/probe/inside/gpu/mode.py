@@ -23,9 +23,11 @@ _NEED_NO_HANDLER = frozenset(
     __len__ __bool__ __int__ __float__ __index__ __hash__ __format__ __reduce_ex__ __setstate__
     """.split()  # noqa: SIM905
 )
-_SIGNS_OF_MISSING_CUDA = ("not linked with support for cuda", "ATen_cuda", "'CUDA' backend", "no NVIDIA driver")
-# A CUDA build of torch gets as far as the runtime.
-_SIGNS_OF_MISSING_CUDA += ("driver version is insufficient", "no CUDA-capable device", "No CUDA GPUs are available")
+_SIGNS_OF_MISSING_CUDA = (
+    *("not linked with support for cuda", "ATen_cuda", "'CUDA' backend", "no NVIDIA driver"),
+    # A CUDA build of torch gets as far as the runtime.
+    *("driver version is insufficient", "no CUDA-capable device", "No CUDA GPUs are available"),
+)
 
 _thread = threading.local()
 
