@@ -33,6 +33,7 @@ from rlfix.analysis.model.operations import (
     OPERATIONS,
     OVERWRITTEN,
     RANDOM_FACTORIES,
+    REGRESSION_LOSSES,
     SEVERAL_VIEWS,
     TYPED_CONSTRUCTORS,
     VARIABLE,

@@ -18,6 +18,8 @@ advice if:
 - the failing operation writes to a tensor that cannot be moved earlier;
 - nothing in scope names the device.
 
+If the move has to be made in another file than the one that creates the tensor, both places are reported.
+
 Example:
       device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
       net.to(device)
@@ -67,6 +69,18 @@ def find(facts: Facts) -> Iterator[Finding]:
         else:
             fix = _at_origin(facts, case) or _at_use(facts, case)
             yield _finding(case, fix.site if fix else site, fix, _MOVE_THE_TENSOR)
+            if fix and not facts.from_run:
+                yield from _in_the_file_that_makes_it(facts, case, fix.site)
+
+
+def _in_the_file_that_makes_it(facts: Facts, case: Misplaced, repaired: AnySite) -> Iterator[Finding]:
+    """Whoever checks only that file would otherwise hear nothing."""
+    origin, *others = case.origins
+    made = origin.site
+    if made and not others and made.module is not repaired.module and not origin.leaf:
+        move = _moved(made, device_in_scope(facts, made))
+        early = [Reading("If nothing else needs it on the CPU, move it here.", [move])] if move else []
+        yield _finding(case, made, None, (*early, f"Or move it at {line_of(repaired, made)}, as `rlfix apply` does."))
 
 
 def _is_sent_to_the_cpu(facts: Facts, node: Node) -> bool:

@@ -22,6 +22,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
+from dataclasses import replace
 
 from rlfix.kit.code import AnySite, Site, keyword, unused_name
 from rlfix.kit.facts import (
@@ -56,10 +57,23 @@ def find(facts: Facts) -> Iterator[Finding]:
         given = call.at(call.node.args[0])
         items = [item for sequence in sequences(facts, given) for item in sequence.items]
         vectors = [x for x in items if isinstance(x, Node) and x.kind == "tensor" and _has_several(x)]
+        is_known = bool(vectors)
+        vectors = vectors or [x for x in items if isinstance(x, Node) and _goes_into_a_layer(facts, x)]
         if (vectors and is_proven(facts, Applied(name, (), (call,)))) or (
             facts.pasted_at(call, _ERRORS[0]) and [x for x in calls if x.statement is call.statement] == [call]
         ):
-            yield _finding(facts, call, given, name, vectors, are_tensors=bool(items) and all(map(is_tensor, items)))
+            finding = _finding(facts, call, given, name, vectors, bool(items) and all(map(is_tensor, items)))
+            waits = finding.kind is Kind.SAFE and not is_known and not facts.raised_at(call, *_ERRORS)
+            yield replace(finding, kind=Kind.NEEDS_EVIDENCE) if waits else finding
+
+
+def _goes_into_a_layer(facts: Facts, item: Node) -> bool:
+    """Few layers take a single feature."""
+    if facts.is_exact or item.kind != "tensor" or item.shape is not None:
+        return False
+    users = (user for trace in facts.traces if item in trace.nodes for user in uses_in(facts, trace).of(item))
+    layers = (x for x in users if x.op in ("linear", "conv2d") and x.inputs[0] is item)
+    return any((weight.shape or (None,))[-1] != 1 for layer in layers for weight in layer.inputs[1:2])
 
 
 def _has_several(item: Node) -> bool:

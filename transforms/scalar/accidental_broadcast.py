@@ -29,7 +29,7 @@ from collections.abc import Iterator
 from rlfix.kit.code import AnySite, holders, is_a, keyword, method_call, writes
 from rlfix.kit.facts import LOSSES, Facts, Node, upstream, value_inputs
 from rlfix.kit.faults import Broadcast, broadcasts, harmful_broadcasts, is_elementwise, stretched_predictions
-from rlfix.kit.rule import Finding, Rewrite, Rule, advice, as_advice, quoted, safe_if, shape_text, syntax
+from rlfix.kit.rule import Finding, Reading, Rewrite, Rule, advice, as_advice, quoted, safe_if, shape_text, syntax
 
 _PAIRWISE = "If every pair is meant, write both axes out: a[:, None] and b[None, :]."
 
@@ -61,7 +61,11 @@ def _pair_off(facts: Facts, broadcast: Broadcast, site: AnySite) -> Finding:
     elif column and _is_always_so(facts, broadcast, column, vector):
         fix = Rewrite(column, syntax.calling("squeeze", "1"))
     else:
-        return advice(site, message, "Give both the same shape, as with .squeeze(1).", _PAIRWISE, symptom=loss)
+        same: str | Reading = "Give both the same shape, as with .squeeze(1)."
+        if column and {node.shape[1:2] for node in facts.tensors(column) if node.shape} == {(1,)}:
+            squeeze = Rewrite(column, syntax.calling("squeeze", "1"))
+            same = Reading("If every caller brings these shapes, make them match.", [squeeze], ["loss values"])
+        return advice(site, message, same, _PAIRWISE, symptom=loss)
     finding = Finding(site, message, kind, [fix], loss, may_change=["loss values"])
     may_be_meant = broadcast.shaped_by_hand and broadcast.node.op not in LOSSES and not widened
     if may_be_meant or broadcast.pairing != "by sample":

@@ -31,7 +31,7 @@ from ._lineage import constant
 from ._sizes import is_many
 
 _ERRORS = ("view size is not compatible with", "input is not contiguous")
-_IN_ORDER = {*FACTORIES, "linear", "embedding", "matmul", "bmm", "mm"}
+_IN_ORDER = {*FACTORIES, "linear", "embedding", "matmul", "bmm", "mm", "topk", "argtopk"}
 _KEEPING_ORDER = {name for name, row in OPERATIONS.items() if row.shape is shapes.same and row.saves == "result"}
 _KEEPING_ORDER = _KEEPING_ORDER - {"softmax", "log_softmax", "softmin"} | {
     "mul",
@@ -41,7 +41,9 @@ _KEEPING_ORDER = _KEEPING_ORDER - {"softmax", "log_softmax", "softmin"} | {
     "float",
     "to",
     "detach",
+    "eq",
 }
+_EXPANDING = ("expand", "expand_as")
 Axis = tuple[int, object]  # its place in memory, outermost first, and its size
 
 
@@ -117,12 +119,15 @@ def _layout(facts: Facts, node: Node, depth: int = 30) -> list[Axis] | None:
     )
     if node.op in _IN_ORDER or is_stacked:
         return list(enumerate(node.shape)) if node.shape else None
-    tensors = [x for x in node.inputs if x.kind != "number"]
+    # An expanded operand has no order of its own to give the result.
+    tensors = [x for at, x in enumerate(node.inputs) if x.kind != "number" and not (at and x.op in _EXPANDING)]
     before = _layout(facts, tensors[0], depth - 1) if len(tensors) == 1 or (node.op == "conv2d" and tensors) else None
     if before is None:
         return None
     if node.op in _KEEPING_ORDER:
         return before
+    if node.shape and is_a(node.site, ast.Subscript) and isinstance(node.site.node.slice, ast.Slice):
+        return [(place, size) for (place, _), size in zip(before, node.shape, strict=True)]
     if node.op == "view" and node.shape and [x for x, _ in before] == list(range(len(before))):
         return list(enumerate(node.shape))
     if (

@@ -12,7 +12,7 @@ from rlfix.analysis.faults.pairing import UNCHANGED, Pairing, is_elementwise, pa
 from rlfix.analysis.model.calls import operands_of
 from rlfix.analysis.model.operations import REGRESSION_LOSSES
 from rlfix.analysis.model.trace import Backward
-from rlfix.analysis.model.values import Node, element_count
+from rlfix.analysis.model.values import BATCH, Node, element_count
 
 _SUMS = {"add", "sub", "neg", *UNCHANGED}
 _AVERAGES = {"mean", "sum", "norm", "binary_cross_entropy", "binary_cross_entropy_with_logits"}
@@ -100,7 +100,7 @@ def _are_at_odds(node: Node, column: Node, vector: Node) -> bool:
     if vector.rank != 1 and node.op not in REGRESSION_LOSSES:
         return False  # as (N, 1, D) with (N, D): the usual way to compare all pairs
     sizes = {column.shape[0], vector.shape[0]}
-    return 1 not in sizes and len(sizes - {None}) < 2 and "tensor" in (column.kind, vector.kind)
+    return 1 not in sizes and len(sizes - {None, BATCH}) < 2 and "tensor" in (column.kind, vector.kind)
 
 
 def _harms(node: Node, consumers: dict[Node, list[Node]]) -> bool:

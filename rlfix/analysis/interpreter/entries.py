@@ -32,6 +32,8 @@ def arguments_for(machine: Machine, function: Function, receiver: Value | None, 
     arguments = Arguments([receiver] if receiver else [], open=True)
     signature = function.node.args
     parameters = [*signature.args, *signature.kwonlyargs][len(arguments.positional) :]
+    trains = parameters and not machine.surveying and "backward" in function.scope.module.words(function.node)
+    takes_a_batch = trains and machine.may_suppose()
     for index, parameter in enumerate(parameters):
         given = _annotated(machine, function, parameter)
         if given is None and machine.supposing:
@@ -42,7 +44,7 @@ def arguments_for(machine: Machine, function: Function, receiver: Value | None, 
         is_the_input = index == 0 and function.name == "forward"
         if on_gpu and isinstance(given, Node) and (is_the_input or is_tensor(given)):
             given.device = "gpu"
-        if isinstance(given, Node) and "backward" in function.scope.module.words(function.node):
+        if takes_a_batch and isinstance(given, Node):
             given.is_a_batch = True
         if given:
             arguments.named[parameter.arg] = given

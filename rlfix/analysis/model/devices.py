@@ -19,7 +19,7 @@ def place_named(value: Value | None) -> Place:
         elif isinstance(option, Node) and option.kind == "tensor":
             places.add(option.device)
         elif isinstance(option, Const) and isinstance(option.value, str):
-            places.add("gpu" if option.value.startswith("cuda") else "cpu" if option.value == "cpu" else None)
+            places.add("gpu" if option.value.startswith("cuda") else "cpu" if option.value[:3] == "cpu" else None)
         elif isinstance(option, Setting) and str(option.default).startswith("cuda"):
             places.add("gpu")
         elif isinstance(option, External) and option.name.rpartition(".")[2] in TYPED_CONSTRUCTORS:

@@ -178,6 +178,15 @@ def same_rank(arguments: Arguments) -> Shape:
     return None if shape is None else (None,) * len(shape)
 
 
+def best(arguments: Arguments) -> Shape:
+    """`topk`."""
+    shape = _first(arguments)
+    axis = _axis(arguments.get(2, "dim") or Const(-1), len(shape)) if shape else None
+    if not shape or axis is None:
+        return same_rank(arguments)
+    return (*shape[:axis], size_given(arguments.get(1, "k")), *shape[axis + 1 :])
+
+
 def like(position: int, name: str) -> Rule:
     return lambda arguments: shape_of(arguments.get(position, name))
 

@@ -16,6 +16,7 @@ from rlfix.analysis.code.module import AnySite, Module, Stack
 T = TypeVar("T")
 # A name stands for a size that is free to exceed 1, such as a batch's. None is a size of which nothing is known.
 Size = int | str | None
+BATCH = "batch"  # the name of any batch's size, so that two of these need not be equal
 Shape = tuple[Size, ...] | None  # None is an unknown rank
 Place = Literal["cpu", "gpu"] | None
 NodeKind = Literal["tensor", "array", "number", "unknown"]
@@ -137,8 +138,8 @@ class Node(Value):
 
     def take_rows_from(self, sources: Sequence[Node]) -> None:
         if self.shape != ():
-            told = {source.is_a_batch for source in sources}
-            self.is_a_batch = True if True in told else False if False in told else None
+            ranked = [x for x in sources if x.shape and not x.leaf and x.shape[0] is None]  # these decide, if any
+            self.is_a_batch = agreed(x.is_a_batch for x in ranked or sources if x.is_a_batch is not None)
 
     def latest(self) -> Node:
         node = self

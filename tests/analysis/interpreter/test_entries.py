@@ -93,6 +93,80 @@ class Agent:
         self.errors(torch.ones(8, 4), torch.ones(8, 1).long(), torch.ones(8)).pow(2).mean().backward()
 Agent().learn()
 """
+REPLAY = """\
+net, memory = nn.Linear(4, 1), []
+def learn():
+    states = torch.FloatTensor(np.array([step.state for step in random.sample(memory, int(sys.argv[1]))]))
+    (-net(states)HOLE).backward()
+for step in json.load(open(sys.argv[2])):
+    memory.append(step)
+    learn()
+"""
+PICTURES = """\
+class Judge:
+    def __init__(self):
+        self.net = nn.Sequential(nn.Conv2d(3, 8, 3), nn.ReLU(), nn.Conv2d(8, 1, 3))
+    def learn(self, real, fake):
+        (self.net(fake).mean() - self.net(real)HOLE).backward()
+"""
+NAMED_LAYERS = """\
+class Text(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.parts = nn.ModuleDict(dict(places=nn.Embedding(9, 4)))
+    def forward(self, x):
+        return x + self.parts.places(torch.arange(9HOLE))
+Text().cuda()(torch.ones(9, 4).cuda())
+"""
+HANDED_OVER = """\
+import tools
+net = nn.Linear(4, 2).cuda()
+tools.watch(net)
+net(torch.ones(3, 4)HOLE).mean().backward()
+"""
+ACCELERATOR = """\
+parser = argparse.ArgumentParser()
+parser.add_argument("--accel", action="store_true")
+if parser.parse_args().accel:
+    device = torch.accelerator.current_accelerator()
+else:
+    device = torch.device("cpu")
+nn.Linear(4, 2).to(device)(torch.ones(3, 4)HOLE).mean().backward()
+"""
+ACCURACY = """\
+def accuracy(output, target, ks):
+    best = output.topk(max(ks), 1, True, True)[1].t()
+    right = best.eq(target.view(1, -1).expand_as(best))
+    return [right[:k]HOLE.view(-1).float().sum() for k in ks]
+def learn(net, pictures, target):
+    output = net(pictures)
+    F.cross_entropy(output, target).backward()
+    print(accuracy(output.float(), target, (1, 5)))
+"""
+STORED_STATES = """\
+import gym
+env, states = gym.make(sys.argv[1]), []
+net = nn.Linear(env.observation_space.shape[0], 2)
+for step in range(9):
+    state = torch.from_numpy(env.reset())
+    net(state)
+    states.append(stateHOLE)
+net(torch.tensor(states)).mean().backward()
+"""
+CELLS = """\
+import marimo
+app = marimo.App()
+@app.cell
+def _(net, torch):
+    net(torch.ones(3, 4))HOLE.backward()
+    return
+@app.cell
+def _():
+    import torch
+    net = torch.nn.Linear(4, 1)
+    return net, torch
+app.run()
+"""
 CRITICS = """\
 REGISTRY = {}
 def register(cls):
@@ -128,6 +202,14 @@ PROGRAMS = {
     "a minibatch": ({"train.py": HEAD + MINIBATCH}, "RLF202", ".squeeze(1)"),
     "a loader": ({"train.py": HEAD + LOADER}, "RLF202", ".squeeze(1)"),
     "a buffer of unknown size": ({"train.py": HEAD + BUFFER}, "RLF202", ".squeeze(1)"),
+    "a draw from a list": ({"train.py": HEAD + REPLAY}, "RLF201", ".mean()"),
+    "pictures from nowhere": ({"train.py": HEAD + PICTURES}, "RLF201", ".mean()"),
+    "a ModuleDict's attribute": ({"train.py": HEAD + NAMED_LAYERS}, "RLF501", ", device=x.device"),
+    "a network that unseen code was given": ({"train.py": HEAD + HANDED_OVER}, "RLF501", ".cuda()"),
+    "an accelerator behind a flag": ({"train.py": HEAD + ACCELERATOR}, "RLF501", ".to(device)"),
+    "the best few, transposed": ({"train.py": HEAD + ACCURACY}, "RLF609", ".contiguous()"),
+    "states of unknown size in a list": ({"train.py": HEAD + STORED_STATES}, "RLF106", ".tolist()"),
+    "marimo's cells, out of order": ({"train.py": CELLS}, "RLF201", ".mean()"),
     **{
         f"named by {how}": (
             {**FILES, "train.py": f"{HEAD}import critics\n{pick}{TRAINING}"},
@@ -210,11 +292,43 @@ def build():
 """
 
 
-@pytest.mark.parametrize(
-    "program", [ACTING, LOADED, BANK, IN_A_WORKER], ids=["one state", "a network's last layer", "a buffer", "a worker"]
-)
-def test_what_is_often_otherwise_is_not_supposed(program, tmp_path):
-    assert alarms(repair(tmp_path, {"train.py": HEAD + program})) == []
+STEP_BY_STEP = """\
+net = nn.Linear(4, 2)
+def learn(episode):
+    for t in range(len(episode["states"])):
+        chance = net(torch.tensor([episode["states"][t]])).softmax(1).gather(1, torch.tensor([[0]]))
+        (-chance.log() * episode["returns"][t]).backward()
+"""
+ONLINE = """\
+net = nn.Linear(4, 1)
+def learn(state, reward):
+    (net(torch.tensor(state)) - reward).pow(2).backward()
+"""
+OTHERWISE = {
+    "one state": ACTING,
+    "a network's last layer": LOADED,
+    "a buffer": BANK,
+    "a worker": IN_A_WORKER,
+    "one step of an episode": STEP_BY_STEP,
+    "one step from nowhere": ONLINE,
+}
+
+
+@pytest.mark.parametrize("name", OTHERWISE)
+def test_what_is_often_otherwise_is_not_supposed(name, tmp_path):
+    assert alarms(repair(tmp_path, {"train.py": HEAD + OTHERWISE[name]})) == []
+
+
+def test_a_tensor_that_is_moved_in_another_file_is_also_reported_where_it_is_made(tmp_path):
+    model = HEAD + "def score(net, x):\n    return net(torch.ones(3, 4).cuda()) * x\n"
+    script = "import model\nmask = torch.ones(3, 1)\nmodel.score(nn.Linear(4, 1).cuda(), mask).mean().backward()\n"
+    files = {"model.py": model, "train.py": f"{HEAD}{script}print(mask.numpy())\n"}
+    for name, text in files.items():
+        write(tmp_path / name, text)
+    alone = Engine(Request([tmp_path / "train.py"], settings(), root=tmp_path.resolve())).repair()
+    assert (alarms(alone), alone.drafts) == (["RLF501"], [])
+    whole = repair(tmp_path, files)
+    assert [finding.status for finding in whole.findings] == ["fixed"]
 
 
 NOISY = """\

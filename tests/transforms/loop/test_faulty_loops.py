@@ -30,6 +30,10 @@ BLENDING_DICTS = agent(
 )
 INDEXING = classifier(LOSS, "loss = -F.log_softmax(net(x), dim=1)[torch.arange(6), y].mean()")
 MASKING = classifier(LOSS, "loss = -(F.log_softmax(net(x), dim=1) * F.one_hot(y, 3)).sum(1).mean()")
+COPYING = classifier(
+    LOSS,
+    "values = net(x)\ntargets = values.detach().clone()\ntargets[:, 0] = 1.0\nloss = F.mse_loss(values, targets)",
+)
 
 # The rule, the right program, and the change that breaks it.
 REPAIRED = {
@@ -60,6 +64,8 @@ REPAIRED = {
     "clip after the step": ("RLF705", CLASSIFIER, f"{CLIP}\n{STEP}", f"{STEP}\n{CLIP}"),
     "clip before backward": ("RLF705", CLASSIFIER, f"{BACKWARD}\n{CLIP}", f"{CLIP}\n{BACKWARD}"),
     "wrong optimizer stepped": ("RLF706", ACTOR_CRITIC, "actor_optimizer.step", "critic_optimizer.step"),
+    "target is the prediction": ("RLF721", COPYING, "values.detach().clone()", "values"),
+    "target shares the prediction's memory": ("RLF721", COPYING, "values.detach().clone()", "values.detach()"),
     "optimizer over the target": ("RLF707", ACTOR_CRITIC, "Adam(self.critic.", "Adam(self.slow."),
     "softmax into cross_entropy": ("RLF710", CLASSIFIER, "entropy(net(x)", "entropy(net(x).softmax(1)"),
     "softmax in forward": ("RLF710", CLASSIFIER, "self.head(self.body(x))", "F.softmax(self.head(self.body(x)), 1)"),

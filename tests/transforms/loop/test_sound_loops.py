@@ -22,6 +22,13 @@ SOUND = {
     "accumulation with two conditions": classifier(
         CLEAR, f"if index % 2 == 0:\n    {CLEAR}", STEP, f"if index % 2 == 1:\n    {STEP}"
     ),
+    "a target that is a copy": classifier(
+        LOSS, "values = net(x)\ntargets = values.clone()\ntargets[:, 0] = 1.0\nloss = F.mse_loss(values, targets)"
+    ),
+    "two predictions from one list": classifier(
+        LOSS,
+        "both = [net(x * k) for k in range(1, 3)]\nloss = F.mse_loss(both[index % 2], both[~index % 2])",
+    ),
     "cleared after the step": classifier(CLEAR, "", STEP, f"{STEP}\nnet.zero_grad()"),
     "cleared by hand": classifier(CLEAR, "for weight in net.parameters():\n    weight.grad = None"),
     "zeroed by hand": classifier(CLEAR, "", STEP, f"{STEP}\nfor weight in net.parameters():\n    weight.grad.zero_()"),

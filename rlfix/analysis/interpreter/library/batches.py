@@ -10,9 +10,21 @@ from rlfix.analysis.interpreter.state.machine import Machine
 from rlfix.analysis.model import shapes
 from rlfix.analysis.model.arguments import Arguments
 from rlfix.analysis.model.operations import OPERATIONS
-from rlfix.analysis.model.values import NONE, Const, Node, Seq, Shape, Size, Value, integer, is_sequence, nodes_in
+from rlfix.analysis.model.values import (
+    BATCH,
+    NONE,
+    Const,
+    Node,
+    Seq,
+    Shape,
+    Size,
+    Value,
+    integer,
+    is_sequence,
+    nodes_in,
+    size_given,
+)
 
-BATCH = "batch"
 _OVER_CHOICES = ("gather", "max", "min", "argmax")
 _REDUCTIONS = ("sum", "mean", "std", "var", "prod", "logsumexp", "max", "min", "argmax", "argmin", "squeeze")
 _JOINING_ROWS = ("stack", "vstack", "cat", "concat", "concatenate", "array", "asarray")
@@ -67,11 +79,13 @@ def pick(machine: Machine, part: Node, whole: Node, index: Value) -> Node:
     return part
 
 
-def part_of(machine: Machine, record: Value) -> Node:
-    """An item of something unknown, which is usually one field of a batch."""
+def part_of(machine: Machine, record: Value, index: Value | None = None) -> Node:
+    """An item of something unknown. A fixed key usually picks one field of a batch, and a counter one sample."""
     part = machine.following([record])
-    if machine.supposing and part.is_a_batch is None:
-        part.is_a_batch = True
+    if index is None or isinstance(index, Const | Seq) or (isinstance(index, Node) and index.rank == 1):
+        part.is_a_batch = True if machine.supposing and part.is_a_batch is None else part.is_a_batch
+    else:
+        part.is_a_batch = None
     return part
 
 
@@ -99,7 +113,7 @@ def _usual_shape(name: str, arguments: Arguments, node: Node) -> tuple[Shape, st
         return (_rows(first), weight[0]), "a layer whose input rlfix cannot see gets a batch of vectors"
     if name in _LAYERS and name != "linear" and given is None:
         return (_rows(first), *[None] * (_LAYERS[name] - 1)), "a layer whose input rlfix cannot see gets a batch"
-    if name == "gather" and is_along_a_row and shapes.shape_of(arguments.get(2, "index")) is None:
+    if name == "gather" and is_along_a_row and (shapes.shape_of(arguments.get(2, "index")) or (None,))[-1] is None:
         is_a_matrix = given is None or len(given) == 2
         return (_rows(first), 1) if is_a_matrix else None, "gather picks one element of each row"
     is_over_rows = name in _OVER_CHOICES or (name in ("sum", "mean") and node.is_a_batch and not _is_acting(node.path))
@@ -107,6 +121,8 @@ def _usual_shape(name: str, arguments: Arguments, node: Node) -> tuple[Shape, st
         matrix = Node("unknown", shape=(_rows(first), None))
         shape = shapes.reduced(Arguments([matrix, *arguments.positional[1:]], arguments.named))
         return shape, f"the input of {name} has one row for each sample"
+    if name == "topk" and given is None and arguments.get(2, "dim") == Const(1) and node.is_a_batch:
+        return (BATCH, size_given(arguments.get(1, "k"))), "the input of topk has one row for each sample"
     if name == "vstack" and node.is_a_batch:
         return (BATCH, None), "vstack is given a vector or a number for each sample"
     if name in OPERATIONS and OPERATIONS[name].shape is shapes.elementwise:

@@ -201,7 +201,7 @@ def get_item(machine: Machine, owner: Value, index: Value) -> Value:
         method = machine.attribute(owner, "__getitem__")
         if isinstance(method, Bound) and isinstance(method.method, Function):
             return machine.call(method, Arguments([index]))
-    return OTHER if isinstance(owner, Plain | Const) else batches.part_of(machine, owner)
+    return OTHER if isinstance(owner, Plain | Const) else batches.part_of(machine, owner, index)
 
 
 def set_item(machine: Machine, owner: Value, index: Value, value: Value) -> None:

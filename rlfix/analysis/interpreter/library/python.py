@@ -137,7 +137,11 @@ def _sum(machine: Machine, arguments: Arguments) -> Value:
     return total
 
 
-def _extreme(machine: Machine, arguments: Arguments) -> Value:
+def _extreme(pick: Callable[[list[int]], int], machine: Machine, arguments: Arguments) -> Value:
+    listed = arguments.first.items if is_sequence(arguments.first, "tuple") and arguments.first.content.exact else ()
+    numbers = [number for item in listed if (number := integer(item)) is not None]
+    if numbers and len(numbers) == len(listed) and len(arguments.all) == 1:
+        return Const(pick(numbers))
     values = arguments.positional if len(arguments.positional) > 1 else [containers.any_item(machine, arguments.first)]
     chosen = join(machine, values)
     return NUMBER if isinstance(chosen, Const) else chosen
@@ -323,8 +327,8 @@ BUILTINS: dict[str, Builtin] = {
     "next": lambda m, a: containers.any_item(m, a.first),
     "len": _len,
     "sum": _sum,
-    "max": _extreme,
-    "min": _extreme,
+    "max": lambda m, a: _extreme(max, m, a),
+    "min": lambda m, a: _extreme(min, m, a),
     "abs": lambda m, a: operators.arithmetic(m, "abs", [a.first]),
     "float": lambda m, a: tensors.read_out(m, "item", a.first),
     "int": _number("int"),

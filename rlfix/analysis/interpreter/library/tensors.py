@@ -51,7 +51,7 @@ _PARTS = 8  # the most results of `chunk` that are told apart
 _QUERIES = {"dim", "numel", "nelement", "ndimension", "is_contiguous", "data_ptr", "is_floating_point", "get_device"}
 # No other common object has these, so whatever is asked for one is a tensor.
 _TENSOR_ONLY = {"detach", "unsqueeze", "cpu", "gather", "clamp", "pow", "long", "contiguous", "permute", "view_as"}
-_TENSOR_ONLY |= {"expand_as", "type_as", "multinomial", "masked_fill", "log_softmax", "softmax", "index_select"}
+_TENSOR_ONLY |= {"expand_as", "type_as", "multinomial", "masked_fill", "log_softmax", "softmax", "index_select", "topk"}
 
 
 def operands(machine: Machine, values: Sequence[Value]) -> list[Node]:
@@ -264,7 +264,8 @@ def function(machine: Machine, name: str, arguments: Arguments) -> Value:
         values = apply(machine, name, arguments, Operation(shapes.reduced))
         return values if second is None else _with_indices(machine, values)
     if name in ("topk", "sort"):
-        return _with_indices(machine, apply(machine, name, arguments, Operation(shapes.same_rank)))
+        row = Operation(shapes.best if name == "topk" else shapes.same_rank)
+        return _with_indices(machine, apply(machine, name, arguments, row))
     if name in SEVERAL_VIEWS:
         rule = shapes.unknown if name == "unbind" else shapes.same_rank
         count = integer(arguments.get(1, "chunks")) if name == "chunk" else None
