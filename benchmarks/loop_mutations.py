@@ -82,6 +82,17 @@ class Script:
                 own = [x for x in clears if receiver(x) == receiver(step)] or clears
                 yield (own[-1] if own else None), backwards[-1], step
 
+    def backwards(self, clear: ast.Call, step: ast.Call) -> list[ast.Call]:
+        """Any of those between the two may be the one that feeds the step."""
+        return [x for x in self.calls("backward") if clear.lineno < x.lineno < step.lineno]
+
+    def importing_torch(self) -> list[Replacement]:
+        imports = [x for x in self.tree.body if isinstance(x, ast.Import | ast.ImportFrom)]
+        names = [name for x in imports if isinstance(x, ast.Import) for name in x.names if not name.asname]
+        return (
+            [] if any(x.name.partition(".")[0] == "torch" for x in names) else [self.after(imports[-1], "import torch")]
+        )
+
     def span(self, node: Node) -> tuple[int, int]:
         lines = self.text.splitlines(keepends=True)
         start, end = (sum(map(len, lines[: line - 1])) for line in (node.lineno, node.end_lineno or 0))
@@ -132,7 +143,7 @@ def order_of_an_update(script: Script) -> Iterator[Change]:
         yield Change("uncalled-step", [script.replace(step, script.source(step.func))])
         yield Change("step-first", [script.remove(step), script.before(backward, script.source(step))], [backward])
         if clear:
-            yield Change("never-cleared", [script.remove(clear)], [backward, step])
+            yield Change("never-cleared", [script.remove(clear)], [*script.backwards(clear, step), backward, step])
             yield Change("cleared-late", [script.remove(clear), script.before(step, script.source(clear))])
         for clip in script.calls("clip_grad_norm_", "clip_grad_value_"):
             if backward.lineno < clip.lineno < step.lineno:
@@ -142,12 +153,14 @@ def order_of_an_update(script: Script) -> Iterator[Change]:
 
 def wrong_optimizer(script: Script) -> Iterator[Change]:
     updates = list(script.updates())
-    for clear, backward, step in updates:
+    for clear, _, step in updates:
         beside = (receiver(x) for _, _, x in updates if script.scope(x) is script.scope(step))
         if other := next((name for name in beside if name != receiver(step)), None):
             yield Change("wrong-stepped", [script.replace(step, f"{other}.step()")])
             if clear:
-                yield Change("wrong-cleared", [script.replace(clear, f"{other}.zero_grad()")], [backward])
+                yield Change(
+                    "wrong-cleared", [script.replace(clear, f"{other}.zero_grad()")], script.backwards(clear, step)
+                )
 
 
 def ownership(script: Script) -> Iterator[Change]:
@@ -163,16 +176,13 @@ def ownership(script: Script) -> Iterator[Change]:
         known = {ast.unparse(x) for x in bound if isinstance(x.ctx, ast.Store) and x.lineno < made.lineno}
         if other := next((x for x in others if x in known and x != name), None):
             yield Change("wrong-network", [script.replace(given[-1], f"{other}.parameters()")], [made])
-        yield Change("in-no-optimizer", [script.replace(given[-1], f"list({name}.parameters())[:-2]")], [made])
+        if len(script.calls("Linear", "Conv1d", "Conv2d", "Embedding")) > 1:  # or the optimizer would be empty
+            yield Change("in-no-optimizer", [script.replace(given[-1], f"list({name}.parameters())[:-2]")], [made])
         if isinstance(made.value, ast.Call) and made.value.args and isinstance(both := made.value.args[0], ast.BinOp):
             yield Change("network-left-out", [script.replace(both, script.source(both.left))], [made])
         if head := last_layer(script, name, made):
-            new = f"{head} = nn.Linear({head}.in_features, {head}.out_features).to({head}.weight.device)"
-            yield Change(
-                "late-head",
-                [script.after(made, new if b" nn." in script.text else new.replace("nn.", "torch.nn."))],
-                [made],
-            )
+            new = f"{head} = torch.nn.Linear({head}.in_features, {head}.out_features).to({head}.weight.device)"
+            yield Change("late-head", [script.after(made, new), *script.importing_torch()], [made])
 
 
 def last_layer(script: Script, network: str, place: ast.stmt) -> str:
@@ -259,7 +269,11 @@ def state_over_time(script: Script) -> Iterator[Change]:
             if made in script.optimizers and (dot or script.scope(made) in (script.tree, script.scope(step))):
                 schedule = f"{owner}{dot}decay = torch.optim.lr_scheduler.StepLR({receiver(step)}, 2, 0.1)"
                 stepping = script.after(step, f"{owner}{dot}decay.step()")
-                yield Change("hasty-schedule", [stepping, script.after(made, schedule)], is_latent=True)
+                yield Change(
+                    "hasty-schedule",
+                    [stepping, script.after(made, schedule), *script.importing_torch()],
+                    is_latent=True,
+                )
         loss = ast.parse(receiver(backward), mode="eval").body
         if isinstance(loss, ast.Name):
             first = next(x for x in script.tree.body if isinstance(x, ast.Import) and "torch" in ast.unparse(x))
