@@ -32,8 +32,8 @@ def is_set_up(facts: Facts, site: AnySite, callers: frozenset[AnySite] = frozens
 def _precedes_its_training(site: AnySite) -> bool:
     """Whether a loop that trains begins after it in its own function, and none runs around it."""
     scope = site.scope
-    loops = [x for x in scope.walk() if isinstance(x.node, ast.For | ast.While) and x.scope is scope]
-    training = [loop for loop in loops if "backward(" in loop.text]
+    loops = (*site.module.every(ast.For), *site.module.every(ast.While)) if "backward(" in site.module.text else ()
+    training = [loop for loop in loops if "backward(" in loop.text and loop.scope is scope]
     return bool(training) and all(site.end <= loop.start for loop in training)
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import bisect
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from typing import TypeVar
 
@@ -124,8 +124,11 @@ class Training:
         return not self.trace.from_run or error in backward.error
 
     def after(self, event: Event) -> list[Backward | Step | Clear]:
+        return list(self._after(event))
+
+    def _after(self, event: Event) -> Iterator[Backward | Step | Clear]:
         later = self._updates[bisect.bisect_right(self._updates, event.time, key=lambda other: other.time) :]
-        return [other for other in later if not other.excludes(event)]
+        return (other for other in later if not other.excludes(event))
 
     def before(self, event: Event) -> list[Backward | Step | Clear]:
         earlier = self._updates[: bisect.bisect_left(self._updates, event.time, key=lambda other: other.time)]
@@ -134,7 +137,7 @@ class Training:
     def next_steps(self, backward: Backward) -> list[Step]:
         """The steps that a backward call is made for: the first that follow it, up to the next backward call."""
         steps: list[Step] = []
-        for event in self.after(backward):
+        for event in self._after(backward):
             if isinstance(event, Step):
                 steps.append(event)
             elif isinstance(event, Backward) and steps:
@@ -152,7 +155,7 @@ class Training:
             return leaves
         cleared: set[Node] = set()
         owned: set[Node] = set()
-        for event in self.after(backward):
+        for event in self._after(backward):
             if isinstance(event, Clear):
                 cleared |= event.parameters
             elif isinstance(event, Step):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import bisect
 import re
+import sys
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -41,6 +42,7 @@ class Module:
         self.tree = parse(self.path, self.text)
         self.index = TreeIndex(self.tree)
         self.places: dict[AnySite, Any] = {}  # kept for `variables.places_in`
+        self.written: dict[AnySite, set[str]] = {}  # and for `scopes.writes`
         self.site: Callable[[N], Site[N]] = _Sites(self).__getitem__
         self._matching: dict[str, tuple[ast.stmt, ...]] = {}
         self._rebound: dict[str, bool] = {}
@@ -94,14 +96,15 @@ class Module:
     def words(self, node: ast.AST) -> set[str]:
         """All that may be a name, in the text of a node."""
         if node not in self._words:
-            self._words[node] = set(_WORD.findall(self.text if node is self.tree else self.site(node).text))
+            text = self.text if node is self.tree else self.site(node).text
+            self._words[node] = set(map(sys.intern, _WORD.findall(text)))
         return self._words[node]
 
     def free_names(self, function: ast.AST) -> tuple[tuple[str, ...], set[str]]:
         """The outer variables that a function names, and those of them that it may rebind."""
         if function not in self._free:
             parts = list(ast.walk(function))
-            rebound = {name for part in parts if isinstance(part, ast.Global | ast.Nonlocal) for name in part.names}
+            rebound = {name for part in parts if isinstance(part, (ast.Global, ast.Nonlocal)) for name in part.names}
             names = [part for part in parts if isinstance(part, ast.Name)]
             own = {x.id for x in names if not isinstance(x.ctx, ast.Load)}
             own |= {part.arg for part in parts if isinstance(part, ast.arg)}

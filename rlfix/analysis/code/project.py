@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import suppress
+from copy import copy
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -30,6 +31,7 @@ class Project:
         self.cycles: list[dict[Any, Any]] = []  # those whose values lead back to them
         self.drafts = {draft.path: draft for draft in drafts}
         self._modules: dict[Path, Module] = {}
+        self._owns_its_trees = True
         self._imports: dict[Module, list[Path]] = {}
         self._found: dict[tuple[Path, str, int], Path | None] = {}
         self._listings: dict[Path, Listing] = {}
@@ -59,12 +61,17 @@ class Project:
         answer: T = self._kept[key]
         return answer
 
+    def borrowed(self) -> Project:
+        """The same files and trees, for one analysis whose traces are then forgotten."""
+        project = copy(self)
+        project._kept, project.cycles, project._owns_its_trees = {}, [], False
+        return project
+
     def forget(self) -> None:
         """Ends its use. Undoing the cycles frees its objects in a third of the time that the collector would take."""
         self._kept.clear()
-        for cycle in (*self.cycles, *map(vars, self._modules.values())):
+        for cycle in (*self.cycles, *map(vars, self._modules.values() if self._owns_its_trees else ())):
             cycle.clear()
-        self._modules.clear()
 
     @cached_property
     def files(self) -> list[Path]:

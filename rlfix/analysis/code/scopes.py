@@ -34,8 +34,11 @@ def reads(site: AnySite) -> set[str]:
 
 def writes(site: AnySite) -> set[str]:
     """The variables that a statement binds, and those whose items it sets."""
-    stores = (part.node for part in site.walk() if isinstance(getattr(part.node, "ctx", None), ast.Store | ast.Del))
-    return {variable(node) or variable(getattr(node, "value", node)) or "" for node in stores} - {""}
+    known = site.module.written
+    if site not in known:
+        stores = (x for x in ast.walk(site.node) if isinstance(getattr(x, "ctx", None), (ast.Store, ast.Del)))
+        known[site] = {variable(node) or variable(getattr(node, "value", node)) or "" for node in stores}
+    return known[site] - {""}
 
 
 def bound_names(node: ast.AST) -> Iterator[str]:

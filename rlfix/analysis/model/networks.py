@@ -33,8 +33,10 @@ def modules_in(module: Instance) -> list[Instance]:
 def members(module: Instance) -> Iterator[Value]:
     """Its attributes, and its items if it is a holder. torch does not look into a plain list or dict."""
     for slot, value in module.slots.items():
-        for member in parts_of(value) if slot == ITEMS and isinstance(value, Seq | Table) else [value]:
-            yield from options(member)
+        if slot == ITEMS and isinstance(value, (Seq, Table)):
+            yield from (member for part in parts_of(value) for member in options(part))
+        else:
+            yield from options(value)
 
 
 def parameters(module: Instance) -> Iterator[Node]:
@@ -43,5 +45,5 @@ def parameters(module: Instance) -> Iterator[Node]:
 
 def own_parameters(module: Instance) -> Iterator[Node]:
     for slot, value in module.slots.items():
-        held = nodes_in(value, 1) if slot == ITEMS or isinstance(value, Node | Either) else ()
-        yield from (node for node in held if node.op == "parameter")
+        if slot == ITEMS or type(value) in (Node, Either):
+            yield from (node for node in nodes_in(value, 1) if node.op == "parameter")

@@ -85,10 +85,14 @@ class Pass:
             consulted, project.consulted = project.consulted, set()
             yield unit, found, consulted
 
+    def forget(self) -> None:
+        if self.project:
+            self.project.forget()
+        self.project = None
+
     def _project(self) -> Project:
         if self.project and self._at_start and sys.getallocatedblocks() > self._at_start + KEPT_OBJECTS:
-            self.project.forget()
-            self.project = None
+            self.forget()
             gc.collect(0)
         if self.project is None:
             self._at_start = sys.getallocatedblocks()
@@ -220,9 +224,10 @@ class Analyser:
     def _results(self, current: Pass, project: Project, stale: Sequence[Group]) -> Iterator[Done]:
         if len(self.paths) <= WORTH_WORKERS:
             current.drafts = tuple(project.drafts.values())  # with any source that is not on disk
-            current.project = project
+            current.project = project.borrowed()
         if len(self.paths) <= WORTH_WORKERS or self.settings.jobs == 1 or len(stale) <= 1:
             yield from (done for group in stale for done in current.analyse(group))
+            current.forget()
         else:
             yield from _in_workers(current, stale)
 

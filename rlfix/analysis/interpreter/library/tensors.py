@@ -58,7 +58,9 @@ def operands(machine: Machine, values: Sequence[Value]) -> list[Node]:
     """The tensors among arguments. One that the source does not settle may be a tensor with a graph."""
     found: list[Node] = []
     for value in values:
-        if value is UNKNOWN:
+        if type(value) is Node:
+            found.append(value.latest())
+        elif value is UNKNOWN:
             found.append(machine.opaque([]))
         elif machine.supposing and isinstance(value, Bound) and isinstance(value.receiver, Node):
             found.append(machine.opaque([value]))  # an attribute of something unknown

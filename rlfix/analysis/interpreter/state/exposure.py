@@ -37,6 +37,7 @@ from rlfix.analysis.model.values import (
 
 _INERT = {Const, Plain, Setting, Handle, Unknown, External, Device}
 _BLURRED = {Node, Seq, Either, Const}  # of the constants only None
+_NOTHING = frozenset[Node]()
 _MUTABLE = ("list", "deque", "set")
 
 
@@ -103,7 +104,7 @@ def expose(machine: Machine, why: Why, values: Iterable[Value], changes: bool = 
     """Code that is not followed gets these values. Unless it is known to change nothing, they are blurred."""
     reach = reach_of(values, with_methods=why != "call")
     if reach.nodes:
-        held = frozenset(reach.held if changes else ())
+        held = frozenset(reach.held) if changes and reach.held else _NOTHING
         if changes and reach.variables:
             held |= reach_of(scope.slots[name] for scope, name in reach.variables).nodes
         machine.leave(Gap(site=machine.site, why=why, exposed=frozenset([*reach.nodes, *reach.stores]), held=held))
