@@ -1,0 +1,68 @@
+"""What a later pass leaves out changes no finding."""
+
+import pytest
+from support.editing import settings
+
+from rlfix.analysis import facts
+from rlfix.repair.engine import Engine, Request
+from rlfix.repair.loop import workers
+
+# Only the second reading shows that this loss is no scalar.
+LEARNER = """\
+import torch.nn.functional as F
+class Learner:
+    def learn(self, batch):
+        loss = F.mse_loss(self.net(batch.states), batch.returns, reduction="none")
+        loss.backward()
+        self.optimizer.step()
+"""
+OLD = "import torch\nimport {}\nfrom torch.autograd import Variable\nprint(Variable(torch.ones(3)))\n"
+
+
+@pytest.fixture
+def engine(tmp_path):
+    def with_files(files, **options):
+        for name, text in files.items():
+            (tmp_path / name).write_text(text)
+        return Engine(Request([tmp_path], settings((), **options), root=tmp_path.resolve()))
+
+    return with_files
+
+
+def outcome(result):
+    return [(x.position.path.name, x.code, x.status.value) for x in result.findings]
+
+
+@pytest.mark.parametrize("imported", ["learner", "os"])
+def test_the_second_reading_is_made_once_and_of_the_last_text(imported, engine, monkeypatch):
+    supposed, follow = [], facts.follow
+
+    def noting(project, modules, failure, supposing=False):
+        supposed.extend(module.text for module in modules if supposing)
+        return follow(project, modules, failure, supposing)
+
+    monkeypatch.setattr(facts, "follow", noting)
+    result = engine({"learner.py": LEARNER, "main.py": OLD.format(imported)}).repair()
+    assert outcome(result) == [("learner.py", "RLF201", "open"), ("main.py", "RLF401", "fixed")]
+    assert supposed.count(LEARNER) == 1
+    assert not any("Variable(" in text for text in supposed)
+
+
+def test_the_second_reading_is_made_up_for_where_the_fix_is_not_made(engine, monkeypatch):
+    monkeypatch.setattr("rlfix.repair.loop.passes.compatible", lambda proposals: [])
+    result = engine({"learner.py": LEARNER, "main.py": OLD.format("learner")}).repair()
+    assert outcome(result) == [("learner.py", "RLF201", "open"), ("main.py", "RLF401", "open")]
+
+
+def test_an_unsafe_repair_does_not_put_the_second_reading_off(engine):
+    result = engine({"learner.py": LEARNER, "main.py": OLD.format("learner")}, unsafe=True).repair()
+    assert outcome(result) == [("learner.py", "RLF201", "fixed"), ("main.py", "RLF401", "fixed")]
+
+
+def test_a_process_that_forgets_each_program_finds_the_same(engine, monkeypatch):
+    files = {f"learner{n}.py": LEARNER for n in range(3)} | {f"main{n}.py": OLD.format(f"learner{n}") for n in range(3)}
+    keeping = outcome(engine(files).check())
+    monkeypatch.setattr(workers, "WORTH_WORKERS", 0)
+    monkeypatch.setattr(workers, "KEPT_OBJECTS", 0)
+    assert outcome(engine(files, jobs=1).check()) == keeping
+    assert len(keeping) == 6
