@@ -44,6 +44,7 @@ from rlfix.analysis.model.values import (
     MODULE_DEVICE,
     NETWORK,
     NONE,
+    NUMBER,
     OTHER,
     OWN_DEVICE,
     UNKNOWN,
@@ -66,6 +67,7 @@ from rlfix.analysis.model.values import (
     nodes_in,
 )
 from rlfix.analysis.queries.applied import Applied, Operand, applied, failures, is_proven
+from rlfix.analysis.queries.batch_fields import loop_over_one_field
 from rlfix.analysis.queries.ledgers import ledgers
 from rlfix.analysis.queries.new_tensors import has_no_graph, is_fresh
 from rlfix.analysis.queries.only_logged import is_only_reported

@@ -144,7 +144,7 @@ class Runner:
             Settings(
                 root=str(options.root.resolve()),
                 served=[str(served) for served in texts],
-                steps=options.steps,
+                steps=max(options.steps, plan.steps),
                 wanted=[(str(file), first, last) for file, first, last in plan.wanted],
                 timeout=options.timeout,
                 device=plan.device or options.device,

@@ -45,7 +45,7 @@ def _position(position: Position) -> Document:
 
 
 def _operand(operand: Described) -> Document:
-    known = {name: getattr(operand, name) or None for name in ("shape", "dtype", "device", "values")}
+    known = {name: getattr(operand, name) or None for name in ("shape", "dtype", "device", "values", "contents")}
     origin = operand.origin and {**_position(operand.origin), "code": operand.origin_code.strip("`")}
     history = {"origin": origin, "earlier": operand.earlier and _operand(operand.earlier)}
     return {"name": operand.name, "kind": operand.kind, **known, "property": operand.misfit, **history}

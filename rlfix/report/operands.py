@@ -34,7 +34,7 @@ def _operands(operands: Sequence[Described], look: Look) -> Iterator[str]:
     for operand in operands:
         yield from look.prose((operand.name, "name"), f": {_facts(operand)}", lead="  ", hang=4)
         if operand.origin:
-            got = f"got its {operand.misfit} at "
+            got = "comes from " if operand.contents else f"got its {operand.misfit} at "
             yield from look.prose(got, (place(operand.origin), "strong"), f", {operand.origin_code}", lead="    ")
         earlier = operand.earlier
         while earlier and earlier.origin:
@@ -45,6 +45,7 @@ def _operands(operands: Sequence[Described], look: Look) -> Iterator[str]:
 
 def _facts(operand: Described) -> str:
     parts = (
+        operand.contents,
         "a NumPy array" * (operand.kind == "array"),
         operand.shape and f"shape {operand.shape}",
         operand.dtype,

@@ -16,14 +16,7 @@ FIXTURES = Path(__file__).parents[2] / "fixtures"
 PASS, MISSED, HARM = "pass", "missed", "HARM"
 # These cases of fixtures/reports get advice or the operands' history, and no patch.
 NOT_REPAIRED = {
-    "encoder-state-lacks-the-layer-axis",
     "four-edge-maps-in-a-list",
-    "greedy-token-loses-its-time-axis",
-    "identity-mask-has-the-full-batch-size",
-    "padding-mask-inverted-as-bytes",
-    "pooled-characters-of-a-single-line",
-    "reset-pair-goes-into-as-tensor",
-    "state-made-for-the-configured-batch",
     "widths-kept-in-a-float-tensor",
 }
 

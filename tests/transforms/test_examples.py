@@ -3,14 +3,24 @@
 import re
 
 import pytest
-from support.editing import repaired
+from support.editing import engine_with_run, repaired
 
 from rlfix.repair.rules.examples import HEADINGS, PRELUDE, explanation
 from rlfix.repair.rules.registry import all_rules
 
 # The example of a conversion needs a flag or a run, and these others need their error. Each is tested with its rule.
 NEED_AN_ERROR = ("gpu-checkpoint", "missing-folder", "scalar-in-array")
-ALWAYS_ASKED = [rule for rule in all_rules() if not rule.converts and rule.name not in NEED_AN_ERROR]
+NEED_A_RUN = [rule for rule in all_rules() if rule.code in ("RLF627", "RLF628", "RLF629", "RLF630", "RLF631", "RLF632")]
+ALWAYS_ASKED = [x for x in all_rules() if not x.converts and x.name not in NEED_AN_ERROR and x not in NEED_A_RUN]
+
+
+@pytest.mark.parametrize("rule", NEED_A_RUN, ids=lambda rule: rule.name)
+def test_the_example_is_what_a_run_leads_to(rule, tmp_path, warm_torch):
+    example = explanation(rule)
+    (tmp_path / "train.py").write_text(PRELUDE + example.before)
+    result = engine_with_run(tmp_path, warm_torch, device="cpu").repair()
+    assert [fix.code for fix in result.fixed] == [rule.code] and rule.explains(result.run.before.error)
+    assert result.drafts[0].text == PRELUDE + example.after and not result.run.raised
 
 
 @pytest.mark.parametrize("rule", ALWAYS_ASKED, ids=lambda rule: rule.name)

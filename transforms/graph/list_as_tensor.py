@@ -43,6 +43,7 @@ from rlfix.kit.facts import (
     common_shape,
     element_count,
     is_tensor,
+    loop_over_one_field,
     shapes,
 )
 from rlfix.kit.rule import (
@@ -93,6 +94,7 @@ def find(facts: Facts) -> Iterator[Finding]:
         operand = negation.at(negation.node.operand)
         if isinstance(negation.node.op, ast.USub) and _holds_tensors(facts, operand):
             uses.append(_Use(operand, negation, "a list cannot be negated", _other_operand(negation)))
+    uses = [use for use in uses if not loop_over_one_field(facts, use.site)]  # RLF612 unpacks that
     return (_converted(facts, use) for use in uses if facts.is_exact or not _is_asked_its_type(use.site))
 
 

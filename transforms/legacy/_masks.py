@@ -29,6 +29,7 @@ class ByteMask:
     is_refused: bool  # and not only warned of
     is_inverted: bool  # right here
     was_inverted: bool  # earlier, so that it may hold 254 for False
+    inverted_at: AnySite | None = None  # the `x` of that `~x`, if nothing but its result is the mask
 
 
 def byte_masks(facts: Facts) -> list[ByteMask]:
@@ -43,16 +44,25 @@ def byte_masks(facts: Facts) -> list[ByteMask]:
             nodes = _tensors(facts, mask, _BYTES)
             was_inverted = holds_flipped_bytes(nodes)
             if was_inverted or {node.dtype for node in nodes} == {"uint8"}:
-                masks.append(ByteMask(use, mask, is_refused, mask is not operand, was_inverted))
+                sources = {_inverted(node.site) for node in nodes}
+                source = sources.pop() if len(sources) == 1 else None
+                masks.append(ByteMask(use, mask, is_refused, mask is not operand, was_inverted, source))
     return masks
 
 
 def holds_flipped_bytes(masks: list[Node]) -> bool:
     """Whether `~` of a byte tensor went into these. From the source alone, that looks like a boolean tensor."""
     kept = [node for node in masks if node.dtype in _MASK_DTYPES]
-    history = upstream(kept, lambda node: [x for x in node.inputs if x.dtype in _MASK_DTYPES])
+    history = upstream(kept, _combined)
     inversions = (node for node in history if _inverted(node.site))
     return any(source.dtype == "uint8" for node in inversions for source in node.inputs)
+
+
+def _combined(node: Node) -> list[Node]:
+    """`~flags & 4` is meant to flip bits."""
+    site = node.site
+    picks_bits = is_a(site, ast.BinOp) and isinstance(site.node.op, ast.BitAnd) and len(node.inputs) == 1
+    return [] if picks_bits else [x for x in node.inputs if x.dtype in _MASK_DTYPES]
 
 
 def _inverted(site: AnySite | None) -> AnySite | None:

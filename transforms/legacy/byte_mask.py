@@ -3,10 +3,10 @@
 Why it is wrong: masks were bytes before PyTorch 1.2. These functions now raise an error unless the mask is boolean. On
 bytes, `~` once meant "not". It now flips the bits, so every element of `~mask` silently counts as true.
 
-The fix: the mask gets `.bool()` where it is used, before any `~`.
+The fix: the mask gets `.bool()` where it is used, or before the `~` that makes it.
 
-When it will not edit: if the mask was already inverted somewhere else, a cast at its use would come too late. rlfix
-gives advice.
+When it will not edit: if the mask was inverted somewhere else and then combined with others, the `~` may be meant to
+flip bits. rlfix gives advice.
 
 Example:
       done = torch.ByteTensor([0, 0, 1, 0, 0, 1])
@@ -36,7 +36,11 @@ def find(facts: Facts) -> Iterator[Finding]:
             continue
         if found.was_inverted:
             message = f"{quoted(mask)} is a byte mask made with ~, which now flips bits and leaves it true everywhere."
-            yield advice(mask, message, "Call .bool() on the mask before it is inverted.", symptom=found.use)
+            if found.inverted_at and not found.is_inverted:
+                fix = [to_bool(facts, found.inverted_at)]
+                yield Finding(found.inverted_at, message, Kind.SAFE, fix, found.use, may_change=_INVERSION_CHANGES)
+            else:
+                yield advice(mask, message, "Call .bool() on the mask before it is inverted.", symptom=found.use)
         elif found.is_inverted:
             message = f"{quoted(mask)} is a byte mask; ~ now flips its bits, and leaves it true everywhere."
             yield Finding(mask, message, Kind.SAFE, [to_bool(facts, mask)], found.use, may_change=_INVERSION_CHANGES)

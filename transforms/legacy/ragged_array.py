@@ -5,7 +5,8 @@ to.
 
 The fix: the call gets `dtype=object`.
 
-When it will not edit: a call that names a `dtype` never took such rows, and is left alone. Unless the rows are written
+When it will not edit: a call that names a `dtype` never took such rows, and is left alone. So is one that gets the
+pair of Gym's `reset()`. Unless the rows are written
 out in the call, only a run or a traceback shows that they differ. Rows that do have one size then give an array of
 objects too, which torch refuses.
 
@@ -22,7 +23,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from rlfix.kit.facts import Facts
+from rlfix.kit.facts import OTHER, Facts, Seq, Value
 from rlfix.kit.rule import Finding, Kind, Rewrite, Rule, quoted, syntax
 
 from ._calls import Call, function_calls
@@ -36,10 +37,20 @@ def find(facts: Facts) -> Iterator[Finding]:
             continue
         raised = facts.raised(*_ERRORS)
         was_raised = raised is call or (raised is call.statement and _is_only_array(call))
+        if any(map(_holds_a_reset, facts.observed(call.at(call.node.args[0])))):
+            continue
         if (was_raised or _is_ragged(call.node.args[0])) and facts.callee(call).startswith("numpy."):
             message = f"{quoted(call)} has rows of different sizes, for which NumPy now needs dtype=object."
             fix = Rewrite(call, lambda node: syntax.with_keyword(node, "dtype", "object"))
             yield Finding(call, message, Kind.SAFE, [fix])
+
+
+def _holds_a_reset(rows: Value, depth: int = 1) -> bool:
+    """The pair of a state and a dict that Gym's `reset()` gives never went into an array."""
+    if not isinstance(rows, Seq):
+        return False
+    is_the_pair = rows.kind == "tuple" and len(rows.items) == 2 and rows.items[0] != OTHER and rows.items[1] == OTHER
+    return is_the_pair or (depth > 0 and any(_holds_a_reset(row, depth - 1) for row in rows.items))
 
 
 def _is_only_array(call: Call) -> bool:

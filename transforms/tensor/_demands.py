@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from rlfix.kit.code import AnySite, is_a
-from rlfix.kit.facts import FLOATS, Applied, Facts, Node, Operand, applied, is_proven
+from rlfix.kit.facts import FLOATS, Applied, Facts, Node, Operand, applied, failures, is_proven
 
 from ._lineage import WEIGHTED
 
@@ -61,6 +61,7 @@ WHOLE_ERRORS = (
     "Expected a floating point or complex tensor as input",
     "not implemented for 'Long'",
     "not implemented for 'Int'",
+    "does not support bool input",
     "is not implemented for type torch.LongTensor",
     "can't be cast to the desired output type",
     "dtype can require gradients",
@@ -78,6 +79,7 @@ BINARY = ("binary_cross_entropy", "binary_cross_entropy_with_logits")
 _REGRESSIONS = ("mse_loss", "smooth_l1_loss", "huber_loss", "l1_loss")
 _PRODUCTS = ("matmul", "mm", "bmm", "mv", "dot", "einsum", "addmm", "bilinear")
 _OF_FLOATS = ("mean", "std", "var", "norm", "softmax", "log_softmax", "multinomial", "interpolate", "requires_grad_")
+_ALSO_OF_FLOATS = ("argmax", "argmin", "rand_like", "randn_like", "cdist", "normalize", "cosine_similarity", "quantile")
 _WRITES = ("add_", "sub_", "mul_")
 _OPERATIONS = (
     *(*_INDICES, *_MASKS, *CLASSIFYING, *BINARY, *_REGRESSIONS, *_PRODUCTS, *_OF_FLOATS, *_WRITES, *sorted(WEIGHTED)),
@@ -111,10 +113,25 @@ class Mistyped:
 
 def mistyped(facts: Facts) -> list[Mistyped]:
     found = [x for operation in applied(facts, *_OPERATIONS) for x in demands(facts, operation) if _is_unmet(facts, x)]
+    others = (x for x in facts.once(failures) if facts.from_run and x.op and x.op not in _OPERATIONS)
+    found += [x for operation in others for x in _of_any_other(operation)]
     known = [x for x in found if x.found is not None and is_proven(facts, x.operation)]
     # An error says that some operand is wrong. That names one of unknown type only if there is no other suspect.
     guessed = {x.operand.site: x for x in found if x.found is None}
     return known + (list(guessed.values()) if len(guessed) == 1 and not any(x.operation.error for x in known) else [])
+
+
+def _of_any_other(operation: Applied) -> Iterator[Mistyped]:
+    """A run shows the types that an operation has refused, so it needs no row of its own."""
+    tensors = [node for node in operation.inputs if node.kind == "tensor"]
+    doubles = [node for node in tensors if node.dtype == "float64"]
+    if operation.raised(*MIXING_ERRORS) and any(x.dtype == "float32" for x in tensors):
+        if not any(node.storage.op == "parameter" for node in doubles):
+            yield from (
+                Mistyped(operation, operation.held(node), "factor", "float32") for node in dict.fromkeys(doubles)
+            )
+    elif operation.raised(*WHOLE_ERRORS) and operation.op in _ALSO_OF_FLOATS and tensors[0].dtype not in FLOATS:
+        yield Mistyped(operation, operation.held(tensors[0]), "values", "float32")
 
 
 def _is_unmet(facts: Facts, case: Mistyped) -> bool:

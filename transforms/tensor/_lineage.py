@@ -28,6 +28,7 @@ KEEPING = CARRIERS | {"detach", "data", "Variable", "repeat", "gather", "index_s
 KEEPING |= {"pin_memory", "requires_grad_", "fill_", "zero_", "copy_", "squeeze_", "unsqueeze_", "roll", "tile"}
 _KEEPING_ARRAYS = {f"numpy.{name}" for name in (*REARRANGING, "array", "asarray", "astype", "float32", "float64")}
 _CONVERTING = {*CONSTRUCTORS, *CASTS, *_KEEPING_ARRAYS, "numpy", "item", "tolist"}
+REDUCTIONS = {"mean", "sum", "max", "min", "amax", "amin", "std", "var", "logsumexp", "norm", "prod"}
 WEIGHTED = LAYER_OPERATIONS | {"linear"}
 
 

@@ -6,7 +6,8 @@ last batch of an epoch.
 The fix: `squeeze` is given the axes that it removes from a full batch, so nothing changes for those.
 
 When it will not edit: the source seldom shows that a batch of one occurs, so this rule needs a run or a traceback. If
-no larger batch has been seen and no layer shows which axis is the batch, rlfix gives advice.
+no larger batch has been seen and no layer shows which axis is the batch, rlfix gives advice. If the size of the batch
+keeps changing, a run goes on until it is one; if the run has to stop before that, a note says so.
 
 Example:
     - values = net(states[:1]).squeeze()
@@ -22,7 +23,7 @@ from collections.abc import Iterator
 from functools import reduce
 
 from rlfix.kit.code import AnySite, is_a
-from rlfix.kit.facts import Applied, Facts, Node, applied, failures, is_proven, upstream
+from rlfix.kit.facts import Applied, Facts, Node, Size, applied, failures, is_proven, upstream
 from rlfix.kit.rule import Finding, Kind, Reading, Rewrite, Rule, advice, cst, line_of, quoted, shape_text, syntax
 
 from ._demands import BINARY
@@ -65,6 +66,24 @@ def find(facts: Facts) -> Iterator[Finding]:
                 x.site for x in history if x.site and (x.op == "unknown" or x.shape is None) and _is_bare(facts, x)
             }
             yield from (_guess(site, operation) for site in sites)
+    if facts.from_run and not facts.failure and any(x.why == "run stopped" for y in facts.traces for x in y.gaps):
+        yield from _never_tried_with_one(facts)
+
+
+def _never_tried_with_one(facts: Facts) -> Iterator[Finding]:
+    given: dict[AnySite, set[tuple[Size, ...]]] = {}
+    for call in applied(facts, "squeeze", succeeded=True):
+        if call.result and is_bare_squeeze(facts, call.result) and call.inputs[0].shape:
+            given.setdefault(call.site, set()).add(call.inputs[0].shape)
+    for site, shapes in given.items():
+        sizes = map(set, zip(*shapes, strict=False))
+        # Two sizes are those of a full batch and of the last one.
+        if len(set(map(len, shapes))) == 1 and any(len(seen) > 2 and 1 not in seen for seen in sizes):
+            message = (
+                f"{quoted(site)} gets batches of changing size, and the run was stopped before it had seen a batch of "
+                "one, whose axis would be removed too. Name the axis that it is meant for."
+            )
+            yield Finding(site, message, Kind.NOTE)
 
 
 def _is_bare(facts: Facts, node: Node) -> bool:

@@ -4,7 +4,8 @@ Why it is wrong: images from NumPy and from environments are `(N, H, W, C)`, and
 PyTorch's convolutions take `(N, C, H, W)` and `(N, C, T)`, even if there is only one channel.
 
 The fix: channels that come last are moved with `permute` or `transpose`. A `view` would also stop the error, and would
-scramble the pixels. A missing axis of one channel is added with `unsqueeze(1)`.
+scramble the pixels. A missing axis of one channel is added with `unsqueeze(1)`, and an axis of size one
+beside the batch is taken off.
 
 When it will not edit: if no axis has the layer's number of channels, or the same line also gets inputs that fit, rlfix
 gives advice.
@@ -67,6 +68,10 @@ def _rearranged(shape: Sequence[object], channels: int, axes: int) -> Transform 
         return syntax.calling("transpose", "1, 2") if axes == 1 else syntax.calling("permute", order)
     if len(shape) == axes + 1 and channels == 1 and 1 not in shape[1:]:
         return syntax.calling("unsqueeze", "1")
+    if len(shape) == 3 and axes == 2 and shape[-1] == channels and channels not in shape[:-1]:
+        return lambda node: syntax.method(syntax.method(node, "permute", "2, 0, 1"), "unsqueeze", "0")
+    if len(shape) == axes + 3 and shape[2] == channels and 1 in shape[:2]:
+        return syntax.calling("squeeze", "1" if shape[1] == 1 else "0")
     return None
 
 

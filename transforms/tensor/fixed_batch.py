@@ -3,11 +3,12 @@
 Why it is wrong: the last batch of an epoch is usually smaller, and an agent acts on a batch of one. A recurrent layer
 also takes the second axis for the batch, unless it has `batch_first=True`.
 
-The fix: a view, or a fresh state of zeros, takes its size from the input, so nothing changes for a full batch. A
-recurrent layer gets `batch_first=True` if both its state and the use of its outputs take the first axis for the batch.
+The fix: a view takes its size from the input, so nothing changes for a full batch. So do a state, labels, noise, an
+identity mask and the numbers of the rows, if they are made anew for each batch. A recurrent layer gets
+`batch_first=True` if both its state and the use of its outputs take the first axis for the batch.
 
-When it will not edit: labels, noise, and a state that is made elsewhere get advice, since `drop_last=True` may be meant
-as well. The source seldom shows that a smaller batch occurs, so this rule mostly needs a run.
+When it will not edit: what is made once for all batches gets advice, since `drop_last=True` may be meant as
+well. The source seldom shows that a smaller batch occurs, so this rule mostly needs a run.
 
 Example:
       images = torch.randn(5, 2, 2)
@@ -21,14 +22,27 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from rlfix.kit.code import AnySite, is_a, method_call, parameters_of, preceding, spelled_out, variable, writes
+from rlfix.kit.code import (
+    AnySite,
+    definition,
+    is_a,
+    last_name,
+    method_call,
+    parameters_of,
+    preceding,
+    spelled_out,
+    variable,
+    writes,
+)
 from rlfix.kit.facts import FACTORIES, Applied, Facts, Node, applied, failures, is_proven, nodes_in, upstream
 from rlfix.kit.rule import Finding, Kind, Reading, Rewrite, Rule, advice, quoted, syntax
 
+from ._in_a_run import factory_of, made_for_a_full_batch, size_arguments, size_of_the_batch
 from ._lineage import constant, given, layer_of
-from ._sizes import SIZE_ERRORS, made_at, numbers_in, resized_batch
+from ._sizes import SIZE_ERRORS, numbers_in, resized_batch
 
 _HIDDEN = r"Expected hidden(?:\[\d\])? size (\([\d, ]+\)), got ([(\[][\d, ]+)"
+_OF_ROWS = "indexing tensors could not be broadcast together"
 _ERRORS = (
     "Expected hidden size",
     "Expected hidden[0] size",
@@ -38,6 +52,7 @@ _ERRORS = (
     "is different to the input size",
     "must be the same as input size",
     "Sizes of tensors must match",
+    _OF_ROWS,
     *SIZE_ERRORS,
 )
 _DROP = "Or give the DataLoader drop_last=True."
@@ -47,7 +62,10 @@ def find(facts: Facts) -> Iterator[Finding]:
     failed = [x for x in facts.once(failures) if x.raised(*_ERRORS)]
     for call in failed:
         if sizes := numbers_in(call.error, _HIDDEN):
-            yield from _of_a_state(facts, call, sizes[0][1], sizes[1][1])
+            if sizes[0][:2] != sizes[1][1::-1]:  # RLF627 swaps the layers and the batch
+                yield from _of_a_state(facts, call, sizes[0][1], sizes[1][1])
+        elif call.raised(_OF_ROWS):
+            yield from _of_row_numbers(facts, call.site)
         elif view := resized_batch(facts, call):
             yield from _of_a_view(view, call.site)
         elif facts.from_run:
@@ -74,17 +92,35 @@ def _of_a_view(view: Applied, symptom: AnySite) -> Iterator[Finding]:
 
 
 def _of_a_new_tensor(facts: Facts, call: Applied) -> Iterator[Finding]:
-    """One operand has shrunk since this line last ran, and another was made with the old size."""
-    before = {x.shape[0] for made in made_at(facts, call.site) for x in made.inputs if x.shape}
-    now = {x.shape[0] for x in call.inputs if x.shape and x.storage.op != "parameter"}
-    if len(now & before) != 1 or len(now - before) != 1:
-        return
-    [full], [small] = now & before, now - before
-    larger = [x for x in call.inputs if x.shape and x.shape[0] == full]
-    for made in upstream(larger, lambda node: [x for x in node.inputs if x.shape and x.shape[0] == full]):
-        if made.op in FACTORIES and made.site and not made.graph:
-            message = f"{quoted(made.site)} is made for a batch of {full}, and this one has {small} samples."
+    for made, full, small in made_for_a_full_batch(facts, call):
+        assert made.site
+        message = f"{quoted(made.site)} is made for a batch of {full}, and this one has {small} samples."
+        parts, size = size_arguments(made), size_of_the_batch(facts, made.site, small, since=made.time)
+        if parts and size:
+            fix = [Rewrite(x, syntax.becomes(size)) for x in (parts if made.op == "eye" else parts[:1])]
+            yield Finding(made.site, message, Kind.SAFE, fix, call.site)
+        else:
             yield advice(made.site, message, "Take the size from the batch.", _DROP, symptom=call.site)
+
+
+def _of_row_numbers(facts: Facts, item: AnySite) -> Iterator[Finding]:
+    """`q[range(BATCH), actions]`, where `q` and `actions` have as many rows."""
+    parts = [item.at(x) for x in getattr(item.node.slice, "elts", ())] if is_a(item, ast.Subscript) else []
+    if len(parts) != 2 or not is_a(item, ast.Subscript):
+        return
+    rows, owner = definition(parts[0]), item.at(item.node.value)
+    shapes = [
+        x.shape[:1] for site in (owner, parts[1]) for x in facts.values(site)[-1:] if isinstance(x, Node) and x.shape
+    ]
+    is_a_range = is_a(rows, ast.Call) and last_name(rows.node.func) in ("range", "arange") and len(rows.node.args) == 1
+    if not is_a_range or len(shapes) != 2 or shapes[0] != shapes[1]:
+        return
+    message = f"{quoted(rows)} numbers the rows of a full batch, and this one has {shapes[0][0]}."
+    named, size = next((x.text for x in (owner, parts[1]) if variable(x.node)), None), given(rows, 0, "")
+    if named and size and rows is parts[0]:
+        yield Finding(rows, message, Kind.SAFE, [Rewrite(size, syntax.becomes(f"len({named})"))], item)
+    else:
+        yield advice(rows, message, "Take the size from the batch.", _DROP, symptom=item)
 
 
 def _of_a_state(facts: Facts, call: Applied, wanted: int, found: int) -> Iterator[Finding]:
@@ -110,8 +146,23 @@ def _of_a_state(facts: Facts, call: Applied, wanted: int, found: int) -> Iterato
         if _keeps_its_batch(facts, sequence, zeros, wanted, int(not is_batch_first)):
             yield Finding(zeros[0], message, Kind.SAFE, [Rewrite(x, own) for x in sizes], call.site)
             return
+    if fix := _sized_by_the_batch(facts, call, wanted, int(not is_batch_first)) if layer and has_worked else []:
+        yield Finding(fix[0].site.parent, message, Kind.SAFE, fix, call.site)
+        return
     made = next((x.site for x in upstream(call.inputs[1:], _carried) if x.op in FACTORIES and x.site), None)
     yield advice(made or state, message, "Make the state anew, with the size of this batch.", _DROP, symptom=call.site)
+
+
+def _sized_by_the_batch(facts: Facts, call: Applied, size: int, axis: int) -> list[Rewrite]:
+    """For states that are made anew where a variable holds the batch, though the layer gets what is made of that."""
+    fix = []
+    for made in dict.fromkeys(map(factory_of, call.inputs[1:])):
+        parts = size_arguments(made) if made else []
+        own = size_of_the_batch(facts, made.site, size, axis, made.time) if made and made.site else None
+        if len(parts) != 3 or own is None:
+            return []
+        fix.append(Rewrite(parts[1], syntax.becomes(own)))
+    return fix
 
 
 def _size_given_to_a_helper(call: Applied, state: AnySite) -> AnySite | None:

@@ -77,7 +77,7 @@ def _finding(facts: Facts, case: Mistyped) -> Finding:
     message = described(case, site, "needs floats")
     if found is None:
         return advice(site, message, "Make it a float tensor where it is created.", symptom=symptom)
-    span, is_binary = case.operand.span, case.operation.op in BINARY
+    span, is_binary = _drawn_range(facts, case.operand.node) or case.operand.span, case.operation.op in BINARY
     is_known = not is_binary or span is not None or all(_lies_within_one(facts, x) for x in makers(case.operand.node))
     finding = Finding(site, message, safe_if(is_known), found[1], symptom)
     if is_binary and span and (span[0] < 0 or span[1] > 1):
@@ -95,6 +95,18 @@ def _finding(facts: Facts, case: Mistyped) -> Finding:
         choice = "To train what it was computed from, pass on the scores or a softmax of them."
         return as_advice(finding, "Use it as a constant.", choice, because="It has no gradient, unlike its source.")
     return finding
+
+
+def _drawn_range(facts: Facts, node: Node) -> tuple[float, float, bool] | None:
+    """One batch of a run may by chance hold only zeros and ones."""
+    [maker, *others] = makers(node) or [node]
+    if others or not maker.op.endswith("randint") or not is_a(maker.site, ast.Call):
+        return None
+    written = [constant(facts, maker.site.at(argument)) for argument in maker.site.node.args[:2]]
+    bounds = [x for x in written if isinstance(x, int)]
+    if None in written or not bounds:
+        return None
+    return bounds[0] if len(bounds) == 2 else 0, bounds[-1] - 1, True
 
 
 def _lies_within_one(facts: Facts, maker: Node) -> bool:

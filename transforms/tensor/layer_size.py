@@ -25,18 +25,20 @@ from rlfix.kit.code import AnySite, is_a, method_call
 from rlfix.kit.facts import Applied, Facts, Node, applied, element_count, failures, is_proven, upstream
 from rlfix.kit.rule import Change, Finding, Kind, Reading, Rewrite, Rule, advice, cst, quoted, safe_if, syntax
 
+from ._in_a_run import unbatched_input
 from ._lineage import constant, elementwise_from, given, layer_of
 from ._sizes import has_one_layout, has_one_rank, numbers_in, resized_batch, squeezed_batch
 
 _ERRORS = ("mat1 and mat2 shapes cannot be multiplied", "size mismatch, m1", "mat1 dim 1 must match mat2 dim 0")
 _OF_A_VIEW = ("is invalid for input of size", "to match target batch_size")
 _SIZES = r"\[?(\d+ ?x ?\d+)\]?(?: and |, m2: )\[?(\d+ ?x ?\d+)"
+_OTHER_CAUSES = (squeezed_batch, resized_batch, unbatched_input)
 _FLATTENING = ("view", "reshape", "flatten")
 
 
 def find(facts: Facts) -> Iterator[Finding]:
     for call in applied(facts, "linear"):
-        if len(call.inputs) > 1 and not (call.error and (squeezed_batch(facts, call) or resized_batch(facts, call))):
+        if len(call.inputs) > 1 and not (call.error and any(x(facts, call) for x in _OTHER_CAUSES)):
             yield from _of_a_call(facts, call)
     yield from _of_a_view(facts)
     yield from _of_a_message(facts)

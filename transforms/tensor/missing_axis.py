@@ -4,7 +4,8 @@ Why it is wrong: code that was written for a batch gets a single state, or a vec
 joined to a matrix of states.
 
 The fix: on a layer's output, `softmax`, `max` and their kin get `dim=-1`, which is the same for a batch. A vector that
-is joined to a matrix with as many rows gets `.unsqueeze(1)`.
+is joined to a matrix with as many rows gets `.unsqueeze(1)`. After a run, any part of a `cat` gains or loses an axis of
+size one, if that can be done in only one way.
 
 When it will not edit: if the vector is no layer's output, its one axis may be the batch, so rlfix gives advice. So it
 does if the same line also gets tensors with more than two axes.
@@ -25,14 +26,51 @@ from rlfix.kit.code import AnySite
 from rlfix.kit.facts import Applied, Facts, Node, applied, is_proven
 from rlfix.kit.rule import Finding, Kind, Reading, Rewrite, Rule, advice, quoted, shape_text, syntax
 
+from ._in_a_run import latest, raised_in_a_run, sizes
 from ._lineage import constant, ends_in_features, given
 from ._sizes import AXIS_ERRORS, has_one_rank, is_many, squeezed_batch
 
-_ERRORS = (*AXIS_ERRORS, "must have same number of dimensions")
+_OF_A_JOIN = "must have same number of dimensions"
+_ERRORS = (*AXIS_ERRORS, _OF_A_JOIN)
 _ALONG_AN_AXIS = ("softmax", "log_softmax", "max", "min", "argmax", "argmin", "mean", "sum")
 
 
 def find(facts: Facts) -> Iterator[Finding]:
+    found = list(_of_vectors(facts))
+    yield from found
+    for call in () if found else raised_in_a_run(facts, _OF_A_JOIN):
+        if call.op in ("cat", "concat") and len(call.inputs) == 2 and not squeezed_batch(facts, call):
+            yield from _of_a_join(facts, call)
+
+
+def _of_a_join(facts: Facts, call: Applied) -> Iterator[Finding]:
+    named = call.argument(facts, 1, "dim", "axis")
+    axis, readings = constant(facts, named) if named else 0, {}
+    for node, other in (call.inputs, call.inputs[::-1]):
+        site, shape = call.held(node).site, sizes(node)
+        if site is None or latest(facts, site) is not node or not has_one_rank(facts, site, len(shape)):
+            return
+        wider = [("unsqueeze", x, (*shape[:x], 1, *shape[x:])) for x in range(len(shape) + 1)]
+        narrower = [("squeeze", x, shape[:x] + shape[x + 1 :]) for x in range(len(shape)) if shape[x] == 1]
+        for method, position, new in (*wider, *narrower):
+            if isinstance(axis, int) and shape and _can_be_joined(new, sizes(other), axis):
+                fix = [Rewrite(site, syntax.calling(method, str(position)))]
+                readings[site, new] = Reading(f"Make {quoted(site)} {shape_text(new)}.", fix)
+    message = f"{quoted(call.site)} joins {' and '.join(shape_text(x.shape) for x in call.inputs)}."
+    if len(readings) == 1:
+        [((site, _), reading)] = readings.items()
+        yield Finding(site, message, Kind.SAFE, reading.fix, call.site)
+    elif readings:
+        yield advice(call.site, message, *readings.values())
+
+
+def _can_be_joined(one: tuple[int, ...], other: tuple[int, ...], axis: int) -> bool:
+    if len(one) != len(other) or not -len(one) <= axis < len(one):
+        return False
+    return all(one[x] == other[x] for x in range(len(one)) if x != axis % len(one))
+
+
+def _of_vectors(facts: Facts) -> Iterator[Finding]:
     for call in applied(facts, *_ALONG_AN_AXIS, "cat", "concat"):
         is_shown = call.raised(*_ERRORS) or (not facts.from_run and not call.error)
         if not is_shown or not any(x.rank == 1 and x.kind == "tensor" for x in call.inputs):

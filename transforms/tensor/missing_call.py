@@ -1,9 +1,11 @@
-"""A class of `torch.nn` is used as if it were an object of that class, or `parameters` is passed without a call.
+"""A class of `torch.nn` is used as if it were an object of that class, or an optimizer does not get parameters.
 
 Why it is wrong: `nn.MSELoss(output, target)` makes a criterion, with the tensors as its settings, and computes no loss.
 The error speaks of something else, such as "Boolean value of Tensor with more than one value is ambiguous".
 
-The fix: the missing `()` is added, where the class or the method is named.
+The fix: the missing `()` is added, where the class or the method is named. After a run, a network that is given to an
+optimizer gets `.parameters()`, and one that is given to `load_state_dict` gets `.state_dict()`. A list is unpacked with
+`*` if `Sequential` gets it, and so are several `parameters()` in one list.
 
 When it will not edit: a loss that gets one tensor may be getting its class weights, and is left alone. So is a class
 that is passed on to be called later.
@@ -19,17 +21,21 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
+from functools import partial
 
-from rlfix.kit.code import AnySite, Site, is_a, last_name, variable
-from rlfix.kit.facts import FUNCTIONAL, LOSSES, Facts, is_module
+from rlfix.kit.code import AnySite, Site, definition, is_a, last_name, method_call, variable
+from rlfix.kit.facts import FUNCTIONAL, LOSSES, Facts, Seq, is_module
 from rlfix.kit.rule import Finding, Kind, Rewrite, Rule, cst, quoted, syntax
 
+from ._in_a_run import raised_in_a_run
+from ._lineage import given
+
 _AMBIGUOUS = ("Boolean value of Tensor with more than one", "bool value of Tensor with more than one")
+_OF_A_HOLDER = ("is not a Module subclass", "can only optimize Tensors", "Expected state_dict to be dict-like")
 _ERRORS = (
     *_AMBIGUOUS,
-    "is not a Module subclass",
+    *_OF_A_HOLDER,
     "'method' object is not iterable",
-    "Expected state_dict to be dict-like, got <class 'method'>",
     "'function' object has no attribute 'copy'",
     *(f"must be Tensor, not {name}" for name in FUNCTIONAL),
 )
@@ -41,6 +47,31 @@ def find(facts: Facts) -> Iterator[Finding]:
         if call.node.args and (named := list(_uncalled(facts, call))):
             message = f"{quoted(named[0])} is never called, so {_what_goes_wrong(call, named[0])}."
             yield Finding(named[0], message, Kind.SAFE, [Rewrite(x, _called) for x in named], call)
+    for failed in raised_in_a_run(facts, *_OF_A_HOLDER, "object is not iterable"):
+        yield from _of_a_holder(facts, failed.site)
+
+
+def _of_a_holder(facts: Facts, call: AnySite) -> Iterator[Finding]:
+    """What holds the layers or the weights is given in their place."""
+    first, callee = given(call, 0, "params"), facts.callee(call)
+    if not is_a(call, ast.Call) or first is None or not (values := facts.values(first)):
+        return
+    is_an_optimizer, fix = callee.startswith("torch.optim.") and "lr_scheduler" not in callee, None
+    if all(map(is_module, values)) and (is_an_optimizer or method_call(call, "load_state_dict")):
+        fix = Rewrite(first, syntax.calling("parameters" if is_an_optimizer else "state_dict"))
+    elif callee == "torch.nn.Sequential" and len(call.node.args) == 1 and all(isinstance(x, Seq) for x in values):
+        fix = Rewrite(call, lambda node: node.with_changes(args=[node.args[0].with_changes(star="*")]))
+    elif is_an_optimizer and is_a(made := definition(first), ast.List):
+        lists = [bool(method_call(made.at(x), "parameters")) for x in made.node.elts]
+        fix = Rewrite(made, partial(_unpacked, lists)) if any(lists) else None
+    if fix:
+        message = f"{quoted(call.at(call.node.func))} takes what {quoted(first)} holds, and not the holder."
+        yield Finding(first, message, Kind.SAFE, [fix], call)
+
+
+def _unpacked(are_lists: list[bool], node: cst.List) -> cst.BaseExpression:
+    parts = zip(node.elements, are_lists, strict=True)
+    return node.with_changes(elements=[cst.StarredElement(x.value, x.comma) if star else x for x, star in parts])
 
 
 def _called(node: cst.BaseExpression) -> cst.BaseExpression:

@@ -29,7 +29,7 @@ from rlfix.kit.facts import Applied, Facts, Node, applied, is_proven, upstream
 from rlfix.kit.faults import is_elementwise
 from rlfix.kit.rule import Finding, Kind, Rewrite, Rule, quoted, syntax
 
-from ._lineage import CONSTRUCTORS, constant, elementwise_from, ends_in_features, given
+from ._lineage import CONSTRUCTORS, REDUCTIONS, constant, elementwise_from, ends_in_features, given
 from ._sizes import SIZE_ERRORS, cannot_broadcast, is_many
 
 _MEETINGS = (
@@ -49,7 +49,6 @@ _MEETINGS = (
     "expand_as",
     "expand",
 )
-_REDUCTIONS = {"mean", "sum", "max", "min", "amax", "amin", "std", "var", "logsumexp", "norm", "prod"}
 
 
 def find(facts: Facts) -> Iterator[Finding]:
@@ -76,7 +75,7 @@ def _expanded_to_its_source(facts: Facts, call: Site[ast.Call]) -> AnySite | Non
     expanded, other = method_call(call, "expand_as"), given(call, 0, "other")
     if not expanded or not other or not is_a(reduction := definition(expanded), ast.Call):
         return None
-    names, is_a_function = _REDUCTIONS - {"max", "min", "norm"}, facts.callee(reduction).startswith("torch.")
+    names, is_a_function = REDUCTIONS - {"max", "min", "norm"}, facts.callee(reduction).startswith("torch.")
     whole = method_call(reduction, *names)
     if whole and is_a_function:
         whole = given(reduction, 0, "input")
@@ -97,7 +96,7 @@ def _message(call: AnySite) -> str:
 
 def _reduction_behind(node: Node) -> Node | None:
     """Through what only scales or shifts it, as in `x.std(1) + 1e-8`."""
-    while node.op not in _REDUCTIONS:
+    while node.op not in REDUCTIONS:
         tensors = [x for x in node.inputs if x.kind != "number" and x.shape != ()]
         is_first_of_a_pair = node.op == "unknown" and is_a(node.site, ast.Subscript)
         if len(tensors) != 1 or not (is_elementwise(node) or is_first_of_a_pair):

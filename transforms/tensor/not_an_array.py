@@ -2,8 +2,8 @@
 
 Why it is wrong: it takes only NumPy arrays. A state is often converted twice, once by the caller and once by the agent.
 
-The fix: `from_numpy` becomes `as_tensor`, which does the same for an array and also takes these. If it got the pair
-that Gym's `reset()` now gives, that call gets `[0]`.
+The fix: `from_numpy` becomes `as_tensor`, which does the same for an array and also takes these. If it, or another
+constructor, got the pair that Gym's `reset()` now gives, that call gets `[0]`.
 
 When it will not edit: any other tuple gets advice. So does a program that still takes four values from `step()`, since
 it is written for an older Gym throughout.
@@ -20,26 +20,21 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from rlfix.kit.code import (
-    AnySite,
-    definition,
-    function_name,
-    is_a,
-    last_name,
-    method_call,
-    parameters_of,
-    receiver_name,
-)
-from rlfix.kit.facts import Applied, Facts, Seq, is_proven
+from rlfix.kit.code import AnySite, is_a, method_call, traced_back, writes
+from rlfix.kit.facts import OTHER, Applied, Facts, Seq, Value, is_proven
 from rlfix.kit.rule import Finding, Kind, Rewrite, Rule, advice, quoted, syntax
 
+from ._in_a_run import raised_in_a_run
 from ._lineage import given, uses_of
 
 _ERRORS = ("expected np.ndarray (got", "from_numpy expects an np.ndarray")
+_OF_A_PAIR = ("expected sequence of length", "inhomogeneous shape", "infer dtype of dict", "not dict", "not a sequence")
 _CONVERTIBLE = ("got Tensor", "got list", "got float", "got int", "got numpy.", "got torch.")
 
 
 def find(facts: Facts) -> Iterator[Finding]:
+    for failed in raised_in_a_run(facts, *_OF_A_PAIR):
+        yield from (_first_of_the_pair(reset, failed.site) for reset in _resets_that_reach(facts, failed))
     for call in facts.calls("from_numpy"):
         data = given(call, 0, "")
         if data is None or facts.callee(call) != "torch.from_numpy" or not facts.may_raise(call, *_ERRORS):
@@ -51,27 +46,51 @@ def find(facts: Facts) -> Iterator[Finding]:
         if (is_shown or (is_raised and facts.raised(*_CONVERTIBLE))) and isinstance(call.node.func, ast.Attribute):
             yield Finding(call, message, Kind.SAFE, [Rewrite(call, lambda node: syntax.renamed(node, "as_tensor"))])
         elif is_raised and facts.raised("got tuple") and (reset := _reset_behind(facts, data)):
-            message = f"{quoted(reset)} gives the state and a dict, and only the state is an array."
-            yield Finding(reset, message, Kind.SAFE, [Rewrite(reset, syntax.indexing("0"))], call)
+            yield _first_of_the_pair(reset, call)
         elif is_raised:
             choices = "If it comes from Gym's reset(), take the first of its pair.", "Otherwise use torch.as_tensor."
             yield advice(call, message, *choices)
 
 
+def _first_of_the_pair(reset: AnySite, symptom: AnySite) -> Finding:
+    message = f"{quoted(reset)} gives the state and a dict, and only the state is an array."
+    return Finding(reset, message, Kind.SAFE, [Rewrite(reset, syntax.indexing("0"))], symptom)
+
+
 def _reset_behind(facts: Facts, data: AnySite) -> AnySite | None:
-    """Through the arguments of the calls that led to the error."""
-    made = definition(data)
-    for step in reversed(facts.failure.path[:-1] if facts.failure else ()):
-        calls = (x for x in step.walk() if is_a(x, ast.Call) and last_name(x.node.func) == function_name(made))
-        call = next(calls, step)  # a pasted traceback names only the statement
-        names = parameters_of(made.scope)[bool(receiver_name(made)) :]
-        passed = given(call, names.index(made.text), made.text) if made.text in names else None
-        made = definition(passed) if passed else made
-    if not method_call(made, "reset") or any(isinstance(x.parent.node, ast.Subscript) for x in uses_of(made)):
-        return None
-    steps = (x.parent.node for x in made.module.every(ast.Call) if method_call(x, "step"))
-    is_old = any(isinstance(x, ast.Assign) and len(getattr(x.targets[0], "elts", ())) == 4 for x in steps)
-    return None if is_old else made
+    made = traced_back(data, facts.failure.path if facts.failure else ())
+    return made if _is_taken_whole(made) else None
 
 
-RULE = Rule("RLF618", "not-an-array", find, errors=_ERRORS, is_immediate=True)
+def _resets_that_reach(facts: Facts, failed: Applied) -> Iterator[AnySite]:
+    """Straight through the arguments, or through a replay memory, beside the states that `step` puts in its place."""
+    given_here = {traced_back(x, failed.path) for x in failed.site.walk() if isinstance(x.node, ast.expr)}
+    for call in facts.reached(ast.Call):
+        if not _is_taken_whole(call) or not (values := facts.values(call)) or not all(map(_is_a_pair, values)):
+            continue
+        names = writes(call.statement)
+        aliases = {x.at(x.node.value).text for x in call.scope.walk() if is_a(x, ast.Assign) and writes(x) & names}
+        stepped = {call.at(x[0]).text for x in _unpacked_steps(call) if len(x) == 5}
+        if call in given_here or stepped & (names | aliases):
+            yield call
+
+
+def _is_a_pair(value: Value) -> bool:
+    return isinstance(value, Seq) and value.kind == "tuple" and len(value.items) == 2 and value.items[1] == OTHER
+
+
+def _is_taken_whole(reset: AnySite) -> bool:
+    if not method_call(reset, "reset") or is_a(reset.parent, ast.Expr):
+        return False
+    for user in (reset.parent, *(use.parent for use in uses_of(reset))):
+        if is_a(user, ast.Subscript) or (is_a(user, ast.Assign) and hasattr(user.node.targets[0], "elts")):
+            return False
+    return not any(len(targets) == 4 for targets in _unpacked_steps(reset))
+
+
+def _unpacked_steps(site: AnySite) -> Iterator[list[ast.expr]]:
+    steps = (x.parent.node for x in site.module.every(ast.Call) if method_call(x, "step"))
+    return (getattr(x.targets[0], "elts", []) for x in steps if isinstance(x, ast.Assign))
+
+
+RULE = Rule("RLF618", "not-an-array", find, errors=(*_ERRORS, _OF_A_PAIR[0]), is_immediate=True)

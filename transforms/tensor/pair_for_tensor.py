@@ -4,7 +4,8 @@ Why it is wrong: with an axis, `max` and `min` give the values and their indices
 their outputs and their last state.
 
 The fix: the call gets `[0]`. A `max` that is only compared with `==` gets `[1]`, the indices. Where
-the program's own network gives a loss and other results, `backward` is called on the loss.
+the program's own network gives a loss and other results, `backward` is called on the loss. A loop over a
+DataLoader whose dataset has a single field unpacks that field.
 
 When it will not edit: if the result of `max` goes into no arithmetic and no loss, either part may be meant, and rlfix
 gives advice with both patches. If a recurrent layer's pair goes straight into another layer, the last step alone may be
@@ -23,8 +24,19 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from rlfix.kit.code import AnySite, call_of, definition, is_a, is_network_call, last_name, method_call, writes
-from rlfix.kit.facts import JOINS, LOSSES, OPERATIONS, Facts, Node, Seq, applied, is_wide, nodes_in
+from rlfix.kit.code import (
+    AnySite,
+    call_of,
+    definition,
+    is_a,
+    is_network_call,
+    last_name,
+    method_call,
+    places_in,
+    traced_back,
+    writes,
+)
+from rlfix.kit.facts import JOINS, LOSSES, OPERATIONS, Facts, Node, Seq, applied, is_wide, loop_over_one_field, nodes_in
 from rlfix.kit.rule import Finding, Kind, Reading, Rewrite, Rule, advice, quoted, safe_if, syntax
 
 from ._lineage import WEIGHTED, constant, given, layer_of, uses_of
@@ -61,9 +73,25 @@ def find(facts: Facts) -> Iterator[Finding]:
         if wrong and (is_shown or not facts.from_run):
             yield (_of_an_extreme if is_extreme else _of_a_recurrence)(facts, call, wrong, wrong == uses)
     yield from _in_a_sequential(facts)
+    if failed := facts.raised("not list", "'list' object has no attribute"):
+        yield from _of_one_field(facts, failed)
     if failed := facts.raised("not tuple", "'tuple' object has no attribute"):
         yield from _of_several_results(facts, failed)
         yield from _of_a_batch_of_words(facts, failed)
+
+
+def _of_one_field(facts: Facts, failed: AnySite) -> Iterator[Finding]:
+    path = facts.failure.path if facts.failure else ()
+    for use in (traced_back(x, path) for x in failed.walk() if is_a(x, ast.Name)):
+        if target := loop_over_one_field(facts, use):
+            users = (x.parent for x in places_in(use.scope).reads[use.text] if loop_over_one_field(facts, x) is target)
+            is_indexed = any(isinstance(x.node, ast.Subscript | ast.Starred | ast.Assign) for x in users)
+            fix = (
+                Rewrite(use, syntax.indexing("0")) if is_indexed else Rewrite(target, syntax.becomes(f"({use.text},)"))
+            )
+            yield Finding(
+                fix.site, f"{quoted(use)} is a list with the batch as its only item.", Kind.SAFE, [fix], failed
+            )
 
 
 def _of_a_batch_of_words(facts: Facts, failed: AnySite) -> Iterator[Finding]:

@@ -4,7 +4,9 @@ Why it is wrong: a binary cross-entropy takes a target of its prediction's shape
 `cross_entropy` and `nll_loss` take scores of shape `(N, C, ...)`, and class numbers of shape `(N, ...)`.
 
 The fix: an axis of size one is taken off or put on, so that each sample meets its own target. One-hot rows of integers
-get `.argmax(1)`. The scores of a sequence, `(N, T, C)`, get `.transpose(1, 2)`.
+get `.argmax(1)`. The scores of a sequence, `(N, T, C)`, get `.transpose(1, 2)`. If only one of the two has
+been flattened over its steps, so is the other. If a run shows that the scores and the target have changed
+places, they are swapped.
 
 When it will not edit: if the two differ by more than such an axis, or rows of integers may mark several classes, it may
 be the wrong loss or the wrong number of outputs. rlfix gives advice.
@@ -28,6 +30,7 @@ from rlfix.kit.facts import FLOATS, Applied, Facts, Node, Operand, Shape, applie
 from rlfix.kit.rule import Finding, Kind, Reading, Rewrite, Rule, Transform, advice, quoted, shape_text, syntax
 
 from ._demands import BINARY, CLASSIFYING
+from ._in_a_run import made_for_a_full_batch, sizes
 from ._lineage import elementwise_from, ends_in_features, makers
 from ._sizes import differ, has_one_rank, is_many, may_be_equal, squeezed_batch
 
@@ -53,7 +56,15 @@ def find(facts: Facts) -> Iterator[Finding]:
             (call.error or scores.node.rank == 0) and squeezed_batch(facts, call)
         ):
             continue
-        if call.raised(*_ERRORS) or (
+        if call.error and _are_swapped(facts, call, scores, target):
+            message = f"{quoted(target.site)} is the prediction, and {call.op} takes that first."
+            swap = [
+                Rewrite(x, syntax.becomes(y.text)) for x, y in ((scores.site, target.site), (target.site, scores.site))
+            ]
+            yield Finding(call.site, message, Kind.SAFE, swap)
+        elif call.error and made_for_a_full_batch(facts, call):
+            continue
+        elif call.raised(*_ERRORS) or (
             not facts.from_run and _is_refused(call, scores.node, target.node) and is_proven(facts, call)
         ):
             yield _finding(facts, call, scores, target)
@@ -61,6 +72,13 @@ def find(facts: Facts) -> Iterator[Finding]:
             message = f"{quoted(scores.site)} ends in an axis of one output, which {quoted(target.site)} lacks."
             fix = Rewrite(scores.site, syntax.calling("squeeze", "-1"))
             yield Finding(scores.site, message, Kind.SAFE, [fix], call.site)
+
+
+def _are_swapped(facts: Facts, call: Applied, scores: Operand, target: Operand) -> bool:
+    first, second = scores.node, target.node
+    is_a_label = first.dtype not in FLOATS and not any(x.op.startswith("arg") or x.graph for x in makers(first))
+    fitting = sizes(second) if call.op in BINARY else (*sizes(second)[:1], *sizes(second)[2:])
+    return facts.from_run and is_a_label and bool(second.graph) and sizes(first) == fitting
 
 
 def _is_a_column_beside_a_vector(scores: Node, target: Node) -> bool:
@@ -157,12 +175,30 @@ def _classes(facts: Facts, scores: Operand, target: Operand, given: Shape, wante
         is_one_hot = all(x.op in ("one_hot", "eye", "numpy.eye") for x in _made_by(facts, target))
         if is_one_hot and may_be_equal(given, wanted):
             return _reshaped(facts, target, syntax.calling("argmax", "1"))
+    if len(given) == 2 and given[0] == 1 and not wanted and target.site and has_one_rank(facts, target.site, 0):
+        return Rewrite(target.site, syntax.calling("unsqueeze", "0"))
+    if len(given) == 2 and len(wanted) > 1 and _is_flattened_from(scores.node, (*wanted, given[1])):
+        return _reshaped(facts, target, syntax.calling("reshape", "-1"))
     if len(given) == 3 and ends_in_features(scores.node):
+        if (
+            len(wanted) == 1
+            and _is_flattened_from(target.node, given[:2])
+            and not _normalises_another_axis(scores.node)
+        ):
+            return _reshaped(facts, scores, syntax.calling("flatten", "0, 1"))
+        if len(wanted) == 1 and given[0] == 1 and given[1] == wanted[0] != 1 and "softmax" not in scores.node.op:
+            return _reshaped(facts, scores, syntax.calling("squeeze", "0"))
         if len(wanted) == 1 and given[1] == 1 and may_be_equal(given[:1], wanted):
             return _reshaped(facts, scores, syntax.calling("squeeze", "1"))
         if may_be_equal(given[:2], wanted) and not _normalises_another_axis(scores.node):
             return _reshaped(facts, scores, syntax.calling("transpose", "1, 2"))
     return None
+
+
+def _is_flattened_from(node: Node, shape: Shape) -> bool:
+    """Only then do the steps of the two operands come in one order."""
+    flat = next((x for x in elementwise_from(node) if x.op in ("view", "reshape", "flatten") and x.inputs), None)
+    return flat is not None and flat.inputs[0].shape == shape and None not in (shape or ())
 
 
 def _made_by(facts: Facts, target: Operand) -> list[Node]:

@@ -4,9 +4,22 @@ from __future__ import annotations
 
 import ast
 from collections import defaultdict
+from collections.abc import Sequence
 
 from rlfix.analysis.code.module import AnySite, is_a
-from rlfix.analysis.code.scopes import bound_names, variable
+from rlfix.analysis.code.scopes import (
+    bound_names,
+    definition,
+    function_name,
+    parameters_of,
+    preceding,
+    receiver_name,
+    variable,
+    writes,
+)
+from rlfix.analysis.code.tree import last_name
+
+_CALLED_UNNAMED = ("forward", "__call__", "__init__")
 
 
 class Places:
@@ -52,3 +65,21 @@ def later_uses(value: AnySite) -> list[AnySite]:
     places = places_in(value.scope)
     updates = (site for site in places.bindings[name] if is_a(site.parent, ast.AugAssign))
     return [site for site in (*places.reads[name], *updates) if site.start >= statement.end]
+
+
+def traced_back(site: AnySite, path: Sequence[AnySite]) -> AnySite:
+    """The expression that a variable stands for, also through the arguments of the calls in `path`, outermost first."""
+    made = definition(site)
+    for step in reversed(path[:-1]):
+        names = parameters_of(made.scope)[bool(receiver_name(made)) :]
+        if made.text not in names or any(made.text in writes(x) for x in preceding(made)):
+            break
+        calls = (x for x in step.walk() if is_a(x, ast.Call) and last_name(x.node.func) == function_name(made))
+        call = next(calls, step if function_name(made) in _CALLED_UNNAMED else None)  # a traceback has no columns
+        if not is_a(call, ast.Call) or any(isinstance(x, ast.Starred) for x in call.node.args):
+            break
+        passed = dict(zip(names, call.node.args, strict=False)) | {x.arg or "": x.value for x in call.node.keywords}
+        if made.text not in passed:
+            break
+        made = definition(call.at(passed[made.text]))
+    return made

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from rlfix.analysis.code.module import AnySite
@@ -13,11 +13,12 @@ from rlfix.analysis.code.scopes import definition
 from rlfix.analysis.facts import Facts
 from rlfix.analysis.model.calls import holders, operands_of
 from rlfix.analysis.model.messages import reworded
-from rlfix.analysis.model.operations import CARRIERS
+from rlfix.analysis.model.operations import CARRIERS, LOSSES
 from rlfix.analysis.model.phrases import quoted, shape_text
-from rlfix.analysis.model.trace import Backward, Refusal
+from rlfix.analysis.model.trace import Backward, Failure
 from rlfix.analysis.model.values import Node, nodes_in
 from rlfix.analysis.queries.applied import Applied, Span, failures
+from rlfix.analysis.queries.plain_operands import PlainOperand, called_layer, plain_operands
 from rlfix.sources.text.file import Position
 
 Property = Literal["device", "values", "type", "layout", "graph", "shape"]
@@ -35,6 +36,7 @@ _PROPERTIES: dict[Property, str] = {
 }
 # No run records a call such as `size(1)`, or an attempt to use a tuple as a tensor.
 _OF_TORCH = re.compile(r"[/\\]torch[/\\]|[Tt]ensor|Dimension (out of range|specified as)|object has no attribute")
+_OF_MISUSE = ("TypeError", "ValueError", "IndexError", "RuntimeError", "AssertionError")
 _REORDERING = {"permute", "transpose", "t", "T", "mT", "expand", "expand_as", "movedim", "swapaxes"}
 _COMPUTING_NOTHING = {"getitem", "stack", "cat", "to", "float", "long", "clone", "detach", "cpu", "cuda", "contiguous"}
 
@@ -44,7 +46,7 @@ class Described:
     """One operand in words and places. It holds no tree, so it can be pickled."""
 
     name: str
-    kind: str  # tensor or array
+    kind: str  # tensor, array, layer, value, or a kind of sequence
     shape: str  # "" for whatever is not known
     dtype: str
     device: str
@@ -53,6 +55,7 @@ class Described:
     origin: Position | None  # where it got that property
     origin_code: str
     earlier: Described | None = None  # what was rearranged there, if that is all that gave it its shape
+    contents: str = ""  # of what is neither a tensor nor an array
 
 
 def operands(facts: Facts) -> tuple[Described, ...]:
@@ -64,8 +67,20 @@ def operands(facts: Facts) -> tuple[Described, ...]:
     error = reworded(failure.error)
     misfit: Property = next((name for name, pattern in _PROPERTIES.items() if re.search(pattern, error)), "shape")
     found = (_described(facts, operation, node, name, misfit) for node, name in _named(facts, operation))
-    known = [x for x in dict.fromkeys(found) if x.shape or x.dtype or x.device]
-    return tuple(known[:_MAX_OPERANDS])
+    known = [x for x in dict.fromkeys(found) if x.shape or x.dtype or x.device][:_MAX_OPERANDS]
+    if not facts.from_run or operation.op == "backward":
+        return tuple(known)
+    others = list(plain_operands(facts, operation.path, are_all_wanted=not known))
+    if not any(x.storage.op == "parameter" for x in operation.inputs) and operation.op not in LOSSES:
+        others += filter(None, [called_layer(facts, operation.site)])
+    return (*known, *map(_plain, others[:_MAX_OPERANDS]))
+
+
+def _plain(operand: PlainOperand) -> Described:
+    origin = operand.origin if operand.origin is not operand.site else None
+    position, code = (origin.position, quoted(origin)) if origin else (None, "")
+    misfit: Property = "shape" if operand.kind == "layer" else "values"
+    return Described(quoted(operand.site), operand.kind, "", "", "", "", misfit, position, code, None, operand.contents)
 
 
 def _failed(facts: Facts) -> Applied | None:
@@ -75,8 +90,7 @@ def _failed(facts: Facts) -> Applied | None:
     if isinstance(event := failure.event, Backward) and not suspects:
         return Applied("backward", (*event.roots, *event.gradients), event.path)
     if facts.from_run:
-        is_torchs = isinstance(event, Refusal | Backward) or _OF_TORCH.search(failure.traceback)
-        return suspects[0] if suspects and is_torchs else None
+        return _in_a_run(facts, failure, suspects[0]) if suspects else None
     if len(suspects) == 1:
         return suspects[0]
     # A pasted traceback names only the statement, so all the variables that it reads are shown.
@@ -86,11 +100,27 @@ def _failed(facts: Facts) -> Applied | None:
     return Applied("", tuple(nodes), failure.path)
 
 
+def _in_a_run(facts: Facts, failure: Failure, operation: Applied) -> Applied | None:
+    """No operation is recorded for `x.size[0]` or `np.mean(x)`, so the tensors within the expression stand in."""
+    is_torchs = failure.event or _OF_TORCH.search(failure.traceback) or facts.callee(failure.site).startswith("torch.")
+    is_misuse = failure.error.startswith(_OF_MISUSE)
+    if not any(node.kind == "tensor" for node in operation.inputs) and not failure.event and is_misuse:
+        site = operation.site
+        # The place of a failed assignment is its target, and that of an f-string may be its format.
+        is_beside = isinstance(getattr(site.node, "ctx", None), ast.Store) or isinstance(site.node, ast.Constant)
+        within = (site.statement if is_beside else site).walk()
+        values = (x for part in within if part.statement is site.statement for x in facts.values(part)[-1:])
+        tensors = tuple(x for x in values if isinstance(x, Node) and x.kind == "tensor")
+        return replace(operation, inputs=(*operation.inputs, *tensors)) if tensors or is_torchs else None
+    return operation if is_torchs or is_misuse else None
+
+
 def _named(facts: Facts, operation: Applied) -> Iterator[tuple[Node, str]]:
     inputs = [node for node in operation.inputs if node.kind in ("tensor", "array")]
     if facts.from_run and not any(node.kind == "array" for node in inputs):  # no operation records an array
         given = (x for site in operands_of(operation.site) for x in facts.values(site)[-1:])
         inputs += [x for x in given if isinstance(x, Node) and x.kind == "array"]
+    inputs = [x for x in inputs if x.kind == "tensor" or not facts.from_run or _holder(facts, operation, x)]
     if len(inputs) > _MAX_OPERANDS:  # of a long list, one of each sort
         inputs = list({(node.shape, node.dtype, node.device): node for node in inputs}.values())
     for node in inputs:
@@ -195,4 +225,4 @@ def _in_numpy(facts: Facts, operation: Applied, origin: Node, misfit: Property) 
     inferred = (x for x in facts.source.values(site) if isinstance(x, Node))
     alike = (x for x in inferred if (x.dtype == origin.dtype if misfit == "type" else x.shape == origin.shape))
     earlier = next((_origin(x, misfit) for x in alike), None)
-    return earlier.site if earlier and earlier.kind == "array" and earlier.site else origin.site
+    return earlier.site if earlier and earlier.kind == "array" and earlier.site else site

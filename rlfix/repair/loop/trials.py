@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -50,6 +51,7 @@ class Trials:
     errors: dict[Path, SourceError] = field(default_factory=dict)
     repeatable: bool | None = None  # None until there is cause to ask
     patient: bool | None = None  # whether a longer run gets to the end without skipping; None until that is tried
+    steps_to_an_error: int = 0  # a repair is not tried by a run that ends before the step that raised
     known: list[Proposal] = field(default_factory=list)  # what to report if the job is interrupted
     on_found: Callable[[Sequence[Proposal]], None] = lambda found: None
 
@@ -72,7 +74,7 @@ class Trials:
 
     def run(self, facts: Facts, plan: Plan | None = None) -> Observation:
         purpose = "patched" if facts.project.changed() else "unpatched"
-        plan = replace(plan or Plan(), purpose=purpose, warm_up=facts.once(warm_up))
+        plan = replace(plan or Plan(), purpose=purpose, steps=self.steps_to_an_error, warm_up=facts.once(warm_up))
         run = observe(self.runner, facts, plan)
         if plan.device is None and limits.is_beyond_the_simulation(run):
             on_cpu = observe(self.runner, facts, replace(plan, device="cpu", purpose=f"{purpose}, on the CPU"))
@@ -109,6 +111,8 @@ class Trials:
             run.facts = RunFacts(facts, run.facts.traces, run.failure)
             suspected = self.propose(facts)
         facts.run = run.facts
+        if run.failure and not run.has_skipped and not self.options.to_end:
+            self.steps_to_an_error = max(self.steps_to_an_error, _steps_before_the_error(run) + 1)
         self.settings = replace(self.settings, torch_version=self.settings.torch_version or run.torch_version)
         trusted, seen, late = after_skip.sift(run, self.propose)
         if plan is None and self.patient is None and run.has_skipped and (late or trusted is not run or run.doubts):
@@ -130,6 +134,12 @@ class Trials:
                 return True
             self.repeatable = not self.departure(state.run, again, difference)
         return self.repeatable
+
+
+def _steps_before_the_error(run: Observation) -> int:
+    event = run.failure.event if run.failure else None
+    taken = Counter(step.optimizer for step in run.steps if event is None or step.time < event.time)
+    return max(taken.values(), default=0)
 
 
 def _stands_in(simulated: Observation, real: Observation) -> bool:

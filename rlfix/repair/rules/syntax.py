@@ -86,7 +86,7 @@ def calling(name: str, given: str = "") -> Transform:
 
 def indexing(index: str) -> Transform:
     """The transform from `x` to `x[index]`."""
-    return lambda node: cst.Subscript(primary(node), [cst.SubscriptElement(cst.Index(cst.parse_expression(index)))])
+    return lambda node: cst.parse_expression(f"x[{index}]").with_changes(value=primary(node))
 
 
 def for_each(name: str, transform: Transform) -> Transform:

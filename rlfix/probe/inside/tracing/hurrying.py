@@ -8,6 +8,7 @@ from collections import deque
 from typing import Any, Iterator
 
 from .recording import RECORDING
+from .singles import SINGLES
 from .stopping import STOPPER
 
 FEW = 2  # turns that are not worth skipping
@@ -23,6 +24,8 @@ def each(iterable: Any) -> Iterator[Any]:
     began, iterator, items = STOPPER.total, iter(iterable), _items(iterable)
     time, turns = RECORDING.tick(), [0, len(items) if type(items) in (range, list, tuple) else 0]
     _loops[time] = turns
+    if type(items) in (list, tuple):
+        SINGLES.loops[time] = items, turns
     try:
         for taken, item in enumerate(iterator, 1):
             turns[0] = taken
@@ -33,6 +36,7 @@ def each(iterable: Any) -> Iterator[Any]:
                 return
     finally:
         del _loops[time]
+        SINGLES.loops.pop(time, None)
 
 
 def progress(since: int) -> float | None:

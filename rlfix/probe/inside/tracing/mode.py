@@ -14,6 +14,7 @@ from . import by_hand
 from .backward import differentiate
 from .recording import RECORDING, Node, user_frames
 from .refusals import note_refusal
+from .singles import SINGLES
 from .updates import note_loan, note_write
 
 _TRACKED_ATTRIBUTES = {"data", "grad", "_grad", "T", "mT", "real"}
@@ -99,6 +100,8 @@ def _operate(func: Callable[..., Any], op: str, args: Any, kwargs: dict[str, Any
         note_refusal(op, inputs, error, operands)
         raise
     RECORDING.draws += op in _DRAWS
+    if op == "squeeze" and len(operands) == 1:
+        SINGLES.note_bare_squeeze(operands[0])
     if op == "grad":
         if result is not None:
             gradient = RECORDING.node_of(result)

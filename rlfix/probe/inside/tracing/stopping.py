@@ -14,6 +14,7 @@ from .instrument import PATHS
 from .movement import MOVEMENT
 from .recording import RECORDING, Frames, Node
 from .schedules import Schedule
+from .singles import SINGLES
 
 BY_HAND = -1  # stands for the optimizer where the program updates its weights itself
 EXTRA_STEPS, EXTRA_WORK = 400, 150_000  # the most that is spent on what the asked steps have not shown
@@ -152,6 +153,7 @@ class Stopper:
             or self._awaits_second_rollout()
             or any(node.parameters & RECORDING.consumed for node in self.without_gradient - self.with_gradient)
             or self._awaits_wanted_lines()
+            or SINGLES.are_awaited()
         )
 
     def _awaits_second_rollout(self) -> bool:

@@ -1,0 +1,133 @@
+"""What a run shows of the operation that raised, for the rules that need its real sizes."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+
+from rlfix.kit.code import AnySite, function_name, is_a, parameters_of, places_in, preceding, variable, writes
+from rlfix.kit.facts import FACTORIES, Applied, Facts, Node, element_count, failures, upstream
+
+from ._lineage import given
+from ._sizes import has_one_rank, made_at
+
+_HANDING_ON = ("to", "cuda", "detach", "data", "Variable", "requires_grad_", "float", "long", "type_as", "type")
+_NO_BATCH = ("expected 4D input (got 3D", "expected 5D input (got 4D", "expected 2D or 3D input (got 1D")
+NO_BATCH_ERRORS = (*_NO_BATCH, "mat1 and mat2 shapes cannot be multiplied")
+_UNBATCHED_RANKS = {"conv1d": 2, "conv2d": 3, "conv3d": 4, "linear": 1}
+
+
+def raised_in_a_run(facts: Facts, *errors: str) -> Iterator[Applied]:
+    return (x for x in facts.once(failures) if facts.from_run and x.raised(*errors))
+
+
+def latest(facts: Facts, site: AnySite | None) -> Node | None:
+    """The tensor that the expression gave last."""
+    tensors = [x for x in facts.values(site) if isinstance(x, Node) and x.kind == "tensor"] if site else []
+    return max(tensors, key=lambda node: node.seen.get(site, 0) if site else 0, default=None)
+
+
+def sizes(node: Node | None) -> tuple[int, ...]:
+    return tuple(x for x in node.shape or () if isinstance(x, int)) if node else ()
+
+
+def factory_of(node: Node) -> Node | None:
+    """The `torch.zeros` or the like of which it is only a moved or converted copy."""
+    while node.op in _HANDING_ON and node.inputs:
+        node = node.inputs[0]
+    return node if node.op in FACTORIES and is_a(node.site, ast.Call) else None
+
+
+def size_arguments(factory: Node) -> list[AnySite]:
+    """The expression for each of its sizes; nothing unless all are written out."""
+    call = factory.site
+    if not is_a(call, ast.Call) or not call.node.args:
+        return []
+    first = call.node.args[0]
+    parts = first.elts if isinstance(first, ast.Tuple | ast.List) else call.node.args
+    is_plain = not any(isinstance(x, ast.Starred) for x in parts) and factory.op not in (
+        "randint",
+        "normal",
+        "linspace",
+    )
+    return [call.at(x) for x in parts] if is_plain and (len(parts) == factory.rank or factory.op == "eye") else []
+
+
+def made_for_a_full_batch(facts: Facts, call: Applied) -> list[tuple[Node, int, int]]:
+    """One operand has shrunk since this line last ran, and these were made with the old size; with both sizes."""
+    before = {sizes(x)[0] for made in made_at(facts, call.site) for x in made.inputs if x.shape}
+    now = {sizes(x)[0] for x in call.inputs if x.shape and x.storage.op != "parameter"}
+    if len(now & before) != 1 or len(now - before) != 1:
+        return []
+    [full], [small] = now & before, now - before
+    larger = [x for x in call.inputs if x.shape and x.shape[0] == full]
+    history = upstream(larger, lambda node: [x for x in node.inputs if x.shape and x.shape[0] == full])
+    return [(x, full, small) for x in history if x.op in FACTORIES and x.site and not x.graph]
+
+
+def size_of_the_batch(facts: Facts, place: AnySite, size: int, axis: int = 0, since: int = 0) -> str | None:
+    """`x.size(0)` for the earliest variable that holds this batch at `place`, and is older than `since`."""
+    places = places_in(place.scope)
+    found = [
+        (node.time, name)
+        for name, reads in places.reads.items()
+        for read in reads
+        if (node := latest(facts, read)) and sizes(node)[axis : axis + 1] == (size,) and not node.leaf
+        if node.time < since and read.scope is place.scope and _holds_the_same(read, place)
+    ]
+    return f"{min(found)[1]}.size({axis})" if found else None
+
+
+def _holds_the_same(read: AnySite, place: AnySite) -> bool:
+    name = variable(read.node)
+    first, last = sorted((read.statement.start, place.statement.start))
+    if any(first <= x.statement.start < last for x in places_in(place.scope).rebindings(read) if not _is_a_target(x)):
+        return False
+    loops = [x for x in place.loops() if is_a(x, ast.For) and name in writes(x.at(x.node.target))]
+    bound = next((x for x in preceding(place) if name in writes(x)), None)
+    if place.loops():  # what was bound before the loop is no batch of it
+        return bool(loops) or (bound is not None and bool(bound.loops())) or name in parameters_of(place.scope)
+    return bound is not None or name in parameters_of(place.scope)
+
+
+def _is_a_target(binding: AnySite) -> bool:
+    return isinstance(binding.statement.node, ast.For | ast.FunctionDef)
+
+
+def unbatched_input(facts: Facts, operation: Applied) -> AnySite | None:
+    """The argument of a network that is one sample, and has got as far as a layer that needs the axis of the batch."""
+    if not facts.from_run or not operation.raised(*NO_BATCH_ERRORS):
+        return None
+    calls = list(operation.path)
+    while len(calls) > 1 and function_name(calls[-1]) == "forward":
+        calls.pop()
+    argument = given(calls[-1], 0, "input")
+    sample = latest(facts, argument)
+    if argument is None or sample is None or not has_one_rank(facts, argument, sample.rank):
+        return None
+    if operation.raised(*_NO_BATCH):  # the layer raises before any operation, so only its Sequential's input is known
+        return argument if _has_passed_a_layer(facts, operation, sample) else None
+    if operation.op != "linear" or element_count(operation.inputs[0].shape) != sizes(operation.inputs[1])[-1]:
+        return None
+    flat = next((x for x in _since(operation.inputs[0], sample) if x.op in ("view", "reshape", "flatten")), None)
+    is_flattened_as_a_batch = flat is not None and flat.rank == 2 and sizes(flat)[0] == sizes(flat.inputs[0])[0]
+    is_a_vector = sample.rank == 1 and flat is not None and flat.inputs[0] is sample
+    is_one = is_a_vector or any(map(_took_one_sample, _since(operation.inputs[0], sample)))
+    return argument if is_flattened_as_a_batch and is_one else None
+
+
+def _since(node: Node, sample: Node) -> Iterator[Node]:
+    return iter(upstream([node], lambda x: x.inputs[:1] if x is not sample else ()))
+
+
+def _took_one_sample(node: Node) -> bool:
+    return bool(node.inputs) and _UNBATCHED_RANKS.get(node.op) == node.inputs[0].rank
+
+
+def _has_passed_a_layer(facts: Facts, operation: Applied, sample: Node) -> bool:
+    """A layer with weights has taken it for one sample, so its first axis is no batch."""
+    if operation.inputs and operation.inputs[0] is not sample:
+        return any(map(_took_one_sample, _since(operation.inputs[0], sample)))
+    layers = facts.source.tensors(operation.site)
+    first = [x for node in layers for x in upstream([node], lambda y: y.inputs[:1]) if x.site is operation.site]
+    return bool(first) and _UNBATCHED_RANKS.get(first[-1].op) == sample.rank

@@ -1,0 +1,114 @@
+"""Saved weights are not loaded in the way in which they were saved.
+
+Why it is wrong: `load_state_dict` takes a dict, changes the network in place, and gives a list of the keys that did not
+fit. The keys of a network within `DataParallel` start with `module.`.
+
+The fix: the network is no longer replaced by what `load_state_dict` gives. A path goes through `torch.load`. If every
+key differs by `module.`, that is taken off, or the weights are loaded into the wrapper's `module`.
+
+When it will not edit: other differences between the keys mean another network, and `strict=False` would leave it
+untrained. If the dict of weights is itself used as a network, rlfix gives advice.
+
+Example:
+      target = nn.Linear(4, 1)
+    - target = target.load_state_dict(net.state_dict())
+    + target.load_state_dict(net.state_dict())
+      F.mse_loss(net(states), target(states).detach() + 1).backward()
+      optimizer.step()
+"""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Iterator
+
+from rlfix.kit.code import AnySite, Site, call_of, is_a, later_uses, method_call, traced_back, unused_name, variable
+from rlfix.kit.facts import Facts, Instance, Seq, is_module
+from rlfix.kit.rule import Finding, Kind, Rewrite, Rule, advice, cst, quoted, syntax
+
+from ._lineage import given
+
+_OF_A_PATH = ("dict-like, got <class 'str'>", "dict-like, got <class 'pathlib.")
+_OF_THE_KEYS = "Unexpected key(s) in state_dict"
+_OF_THE_DICT = ("OrderedDict' object has no attribute", "OrderedDict' object is not callable")
+_PREFIX = "module."
+
+
+def find(facts: Facts) -> Iterator[Finding]:
+    for call in facts.around(ast.Call, r"load_state_dict\("):
+        network, weights = method_call(call, "load_state_dict"), given(call, 0, "state_dict")
+        if network is None or weights is None:
+            continue
+        if _replaces_its_network(facts, call, network):
+            message = f"{quoted(call)} gives the keys that did not fit, and not the network."
+            yield Finding(call, message, Kind.SAFE, [Rewrite(call.parent, _unassigned)], source_only=True)
+        elif facts.raised_at(call, *_OF_A_PATH):
+            torch, imports = syntax.torch_name(call)
+            fix = [_loaded(weights, torch), *imports]
+            yield Finding(weights, f"{quoted(weights)} is a path, and not the weights in it.", Kind.SAFE, fix, call)
+        elif facts.failure and facts.raised_at(call, _OF_THE_KEYS):
+            yield from _of_a_wrapper(call, network, weights, facts.failure.error)
+    if facts.failure and (failed := facts.raised(*_OF_THE_DICT)):
+        used = call_of(failed) or failed
+        names = (traced_back(x, facts.failure.path) for x in used.walk() if variable(x.node))
+        for made in dict.fromkeys(x for x in names if facts.callee(x) == "torch.load"):
+            choice = "Make the network first, and give it these weights with load_state_dict."
+            yield advice(made, f"{quoted(made)} gives weights, and not a network.", choice, symptom=failed)
+
+
+def _replaces_its_network(facts: Facts, call: Site[ast.Call], network: AnySite) -> bool:
+    statement = call.parent
+    if not is_a(statement, ast.Assign) or [variable(x) for x in statement.node.targets] != [network.text]:
+        return False
+    seen, results = facts.source.values(network), facts.observed(call)
+    is_torchs = bool(seen) and all(is_module(x) and not _has_its_own_loader(x) for x in seen)
+    if not is_torchs and not (results and all(isinstance(x, Seq) and "missing_keys" in x.fields for x in results)):
+        return False
+    return any(not getattr(x.parent.node, "attr", "").endswith("_keys") for x in later_uses(call))
+
+
+def _has_its_own_loader(network: Instance) -> bool:
+    bases = network.cls.lineage() if network.cls else ()
+    return any("load_state_dict" in getattr(base, "slots", ()) for base in bases)
+
+
+def _unassigned(node: cst.Assign) -> cst.Expr:
+    return cst.Expr(node.value)
+
+
+def _loaded(path: AnySite, torch: str) -> Rewrite:
+    return Rewrite(path, lambda node: syntax.call(f"{torch}.load", node))
+
+
+def _of_a_wrapper(call: AnySite, network: AnySite, weights: AnySite, error: str) -> Iterator[Finding]:
+    lists = (re.search(rf"{word} key\(s\) in state_dict: (.*)", error) for word in ("Missing", "Unexpected"))
+    missing, unexpected = (_keys(found[1] if found else "") for found in lists)
+    if missing and unexpected == {_PREFIX + key for key in missing}:
+        key, value = unused_name(call, "key", "name"), unused_name(call, "value", "weight")
+        short = f"{key}.replace({syntax.string(call, _PREFIX)}, {syntax.string(call, '')}, 1)"
+
+        def renamed(node: cst.BaseExpression) -> cst.BaseExpression:
+            items = syntax.code(syntax.method(node, "items"))
+            return cst.parse_expression(f"{{{short}: {value} for {key}, {value} in {items}}}")
+
+        message = f"{quoted(weights)} was saved from within DataParallel, so its keys start with `{_PREFIX}`."
+        yield Finding(weights, message, Kind.SAFE, [Rewrite(weights, renamed)], call)
+    elif unexpected and missing == {_PREFIX + key for key in unexpected}:
+        message = f"{quoted(network)} wraps the network that these weights were saved from."
+        inner = Rewrite(network, lambda node: cst.Attribute(syntax.primary(node), cst.Name("module")))
+        yield Finding(network, message, Kind.SAFE, [inner], call)
+
+
+def _keys(listed: str) -> set[str]:
+    """A batch norm's counter is never reported as missing."""
+    return {key for key in re.findall(r'"([^"]+)"', listed) if not key.endswith("num_batches_tracked")}
+
+
+RULE = Rule(
+    "RLF633",
+    "loaded-weights",
+    find,
+    errors=("'_IncompatibleKeys' object", *_OF_A_PATH, _OF_THE_KEYS, *_OF_THE_DICT),
+    is_immediate=True,
+)

@@ -1,0 +1,126 @@
+"""A tensor is used as NumPy spells it, or an array as PyTorch does.
+
+Why it is wrong: the two look alike and differ in small ways. A tensor's `size` is a method and an array's is a number.
+A tensor's `transpose` swaps two axes, and an array's orders them all. `np.mean(x)` passes keywords that a tensor's
+`mean` does not take.
+
+The fix: the call is spelled for what it really gets.
+- On a tensor: `size(0)` for `size[0]`, `shape[0]` for `shape(0)`, `permute` for `transpose` with three axes or more,
+  `clone` for `copy`, `float()` and its kin for `astype`, and `x.mean()` for `np.mean(x)`.
+- On an array: `shape[0]` for `size(0)`, and `reshape` for `view`.
+
+When it will not edit: this rule needs a run, and the expression must have got only tensors, or only arrays. `np.std`
+and a tensor's `std` divide by different numbers, so that is left alone.
+
+Example:
+    - inputs = states.view(states.size[0], 4)
+    + inputs = states.view(states.size(0), 4)
+      net(inputs).mean().backward()
+      optimizer.step()
+"""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+
+from rlfix.kit.code import AnySite, Site, call_of, is_a, last_name
+from rlfix.kit.facts import CASTS, Facts, Node
+from rlfix.kit.rule import Finding, Kind, Rewrite, Rule, Transform, cst, quoted, syntax
+
+from ._in_a_run import raised_in_a_run
+
+_ERRORS = (
+    "'builtin_function_or_method' object is not subscriptable",
+    "'torch.Size' object is not callable",
+    "'torch.device' object is not callable",
+    "'Tensor' object has no attribute 'copy'",
+    "'Tensor' object has no attribute 'astype'",
+    "transpose() received an invalid combination of arguments",
+    "transpose() takes 2 positional arguments",
+    "Type must be a sub-type of ndarray type",
+    "'int' object is not callable",
+    "out=NoneType",
+)
+# A run gives these other wordings, which are too general to name the rule by.
+_ALSO = ("transpose()", "as a data type", "view() takes", "unexpected keyword argument", "invalid combination")
+_METHODS = {dtype: method for method, dtype in CASTS.items()} | {"float": "double", "int": "long", "bool_": "bool"}
+_REDUCTIONS = {"sum": "sum", "mean": "mean", "max": "amax", "min": "amin", "amax": "amax", "amin": "amin"}
+
+
+def find(facts: Facts) -> Iterator[Finding]:
+    for failed in raised_in_a_run(facts, *_ERRORS, *_ALSO):
+        site = call_of(failed.site) or failed.site
+        owner, transform = _respelled(facts, site)
+        if owner and transform:
+            what = "a tensor" if _is_only(facts, owner, "tensor") else "a NumPy array"
+            message = f"{quoted(owner)} is {what}, for which {quoted(site)} is spelled otherwise."
+            yield Finding(site, message, Kind.SAFE, [Rewrite(site, transform)], failed.site)
+
+
+def _is_only(facts: Facts, site: AnySite, kind: str) -> bool:
+    seen, inferred = facts.values(site), {x.kind for x in facts.source.values(site) if isinstance(x, Node)}
+    return bool(seen) and all(isinstance(x, Node) and x.kind == kind for x in seen) and inferred <= {kind, "unknown"}
+
+
+def _respelled(facts: Facts, site: AnySite) -> tuple[AnySite | None, Transform | None]:
+    if is_a(site, ast.Subscript) and isinstance(size := site.node.value, ast.Attribute) and size.attr == "size":
+        owner, index = site.at(size.value), site.at(site.node.slice)
+        if _is_only(facts, owner, "tensor"):
+            is_a_slice = is_a(index, ast.Slice)
+            return owner, _shape_at(index) if is_a_slice else lambda x: syntax.method(x.value.value, "size", index.text)
+    if not is_a(site, ast.Call) or not isinstance(site.node.func, ast.Attribute):
+        return None, None
+    if facts.callee(site).startswith("numpy.") and site.node.args:
+        owner = site.at(site.node.args[0])
+        return owner, _reduction(site) if _is_only(facts, owner, "tensor") else None
+    owner = site.at(site.node.func.value)
+    if _is_only(facts, owner, "tensor"):
+        return owner, _of_a_tensor(site)
+    return owner, _of_an_array(site) if _is_only(facts, owner, "array") else None
+
+
+def _shape_at(index: AnySite) -> Transform:
+    def transform(node: cst.Call | cst.Subscript) -> cst.BaseExpression:
+        method = node.func if isinstance(node, cst.Call) else node.value
+        return syntax.indexing(index.text)(method.with_changes(attr=cst.Name("shape")))
+
+    return transform
+
+
+def _of_a_tensor(call: Site[ast.Call]) -> Transform | None:
+    name, given = last_name(call.node.func), call.node.args
+    if call.node.keywords:
+        return None
+    if name in ("shape", "device") and not given:
+        return lambda node: node.func
+    if name == "shape" and len(given) == 1:
+        return _shape_at(call.at(given[0]))
+    if name == "copy" and not given:
+        return lambda node: syntax.renamed(node, "clone")
+    if name == "transpose" and given and len(getattr(given[0], "elts", given)) > 2:
+        return lambda node: syntax.renamed(node, "permute")
+    if name == "astype" and len(given) == 1:
+        method = _METHODS.get(str(given[0].value) if isinstance(given[0], ast.Constant) else last_name(given[0]))
+        return (lambda node: syntax.method(syntax.receiver(node), method)) if method else None
+    return None
+
+
+def _of_an_array(call: Site[ast.Call]) -> Transform | None:
+    name, given = last_name(call.node.func), call.node.args
+    if name == "size" and not call.node.keywords:
+        return _shape_at(call.at(given[0])) if given else lambda node: node.func.with_changes(attr=cst.Name("shape"))
+    has_sizes = len(given) > 1 or any(call.at(x).text == "-1" for x in given)
+    return (lambda node: syntax.renamed(node, "reshape")) if name == "view" and has_sizes else None
+
+
+def _reduction(call: Site[ast.Call]) -> Transform | None:
+    name = last_name(call.node.func)
+    axes = [*call.node.args[1:], *(x.value for x in call.node.keywords)]
+    if name not in _REDUCTIONS or len(axes) > 1 or any(x.arg != "axis" for x in call.node.keywords):
+        return None
+    method, axis = (_REDUCTIONS[name], call.at(axes[0]).text) if axes else (name.removeprefix("a"), "")
+    return lambda node: syntax.method(node.args[0].value, method, axis)
+
+
+RULE = Rule("RLF631", "numpy-spelling", find, errors=_ERRORS, is_immediate=True)

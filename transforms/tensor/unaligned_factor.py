@@ -1,0 +1,88 @@
+"""A tensor with a number for each sample, or for each step, is broadcast against the last axes of another.
+
+Why it is wrong: broadcasting lines shapes up from the right. A mask of shape `(N, T)` meets the `(T, H)` of
+`(N, T, H)`, and a weight of shape `(N,)` meets the width of an image.
+
+The fix: a factor gets axes of size one at its end, so that it scales its own sample. So does a vector that is expanded
+to a matrix with as many rows.
+
+When it will not edit: this rule needs a run. In a sum or a difference, beside a matrix, or beside log-probabilities,
+the larger tensor may lack a `gather`, a `max` or a `sum` instead. rlfix then gives advice.
+
+Example:
+      steps, mask = torch.randn(6, 5, 4), torch.ones(6, 5)
+    - net(steps * mask).mean().backward()
+    + net(steps * mask.unsqueeze(-1)).mean().backward()
+      optimizer.step()
+"""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+
+from rlfix.kit.code import AnySite, is_a
+from rlfix.kit.facts import FLOATS, Applied, Facts, Node, upstream
+from rlfix.kit.rule import Finding, Kind, Rewrite, Rule, as_advice, quoted, shape_text, syntax
+
+from ._in_a_run import latest, raised_in_a_run, sizes
+from ._lineage import REDUCTIONS, constant, elementwise_from, given
+from ._sizes import SIZE_ERRORS, has_one_rank, squeezed_batch
+
+_SCALING = ("mul", "div", "mul_", "div_")
+_SHIFTING = ("add", "sub", "add_", "sub_")
+_INSTEAD = "If the larger tensor should have one number for each sample too, pick from it or reduce it first."
+
+
+def find(facts: Facts) -> Iterator[Finding]:
+    for call in raised_in_a_run(facts, *SIZE_ERRORS):
+        tensors = sorted((x for x in call.inputs if x.kind == "tensor"), key=lambda x: x.rank or 0)
+        if not tensors or squeezed_batch(facts, call) or _is_a_reduction_of(tensors[0], tensors[-1]):
+            continue
+        site, small = call.held(tensors[0]).site, sizes(tensors[0])
+        large = _expanded_to(facts, call) if call.op in ("expand", "expand_as") else sizes(tensors[-1])
+        is_known = call.op in (*_SCALING, *_SHIFTING, "expand", "expand_as")
+        if site and is_known and _fits_only_in_front(small, large) and has_one_rank(facts, site, len(small)):
+            yield _finding(call, site, tensors[0], tensors[-1], large)
+
+
+def _is_a_reduction_of(small: Node, large: Node) -> bool:
+    """That lacks `keepdim`, which RLF605 adds."""
+    sources = {y for x in elementwise_from(small) if x.op in REDUCTIONS for y in elementwise_from(x.inputs[0])}
+    return bool(sources) and (small is large or not sources.isdisjoint(elementwise_from(large)))
+
+
+def _expanded_to(facts: Facts, call: Applied) -> tuple[int, ...]:
+    if call.op == "expand_as":
+        return sizes(latest(facts, given(call.site, 0, "other")))
+    written = [constant(facts, call.site.at(x)) for x in call.site.node.args] if is_a(call.site, ast.Call) else []
+    return tuple(x for x in written if isinstance(x, int)) if all(isinstance(x, int) for x in written) else ()
+
+
+def _fits_only_in_front(small: tuple[int, ...], large: tuple[int, ...]) -> bool:
+    def fits(start: int) -> bool:
+        return all(size in (1, large[start + axis]) for axis, size in enumerate(small))
+
+    starts = range(len(large) - len(small) + 1)
+    return bool(small) and len(starts) > 1 and small[0] > 1 and [start for start in starts if fits(start)] == [0]
+
+
+def _finding(call: Applied, site: AnySite, small: Node, large: Node, shape: tuple[int, ...]) -> Finding:
+    added = len(shape) - len(sizes(small))
+    transform = syntax.calling("unsqueeze", "-1") if added == 1 else syntax.indexing(f"...{', None' * added}")
+    message = f"{quoted(site)} is {shape_text(small.shape)}, and is lined up with the last axes of {shape_text(shape)}."
+    finding = Finding(site, message, Kind.SAFE, [Rewrite(site, transform)], call.site)
+    span = call.spans.get(small)
+    is_a_factor = small.dtype in FLOATS or (span is not None and span[0] >= 0 and span[1] <= 1)
+    history = upstream([large], _of_the_same_shape)
+    are_scores = any("log" in x.op or "softmax" in x.op or x.callee == "log_prob" for x in history)
+    if call.op.startswith("expand") or (call.op in _SCALING and len(shape) > 2 and is_a_factor and not are_scores):
+        return finding
+    return as_advice(finding, "Apply it to all the values of its sample.", _INSTEAD)
+
+
+def _of_the_same_shape(node: Node) -> list[Node]:
+    return [x for x in node.inputs if x.shape == node.shape]
+
+
+RULE = Rule("RLF629", "unaligned-factor", find, errors=SIZE_ERRORS, is_immediate=True)
