@@ -35,6 +35,7 @@ def _operands(operands: Sequence[Described], look: Look) -> Iterator[str]:
         yield from look.prose((operand.name, "name"), f": {_facts(operand)}", lead="  ", hang=4)
         if operand.origin:
             got = "comes from " if operand.contents else f"got its {operand.misfit} at "
+            got = "got or lost its graph at " if operand.misfit == "graph" else got
             yield from look.prose(got, (place(operand.origin), "strong"), f", {operand.origin_code}", lead="    ")
         earlier = operand.earlier
         while earlier and earlier.origin:

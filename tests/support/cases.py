@@ -16,7 +16,10 @@ FIXTURES = Path(__file__).parents[2] / "fixtures"
 PASS, MISSED, HARM = "pass", "missed", "HARM"
 # These cases of fixtures/reports get advice or the operands' history, and no patch.
 NOT_REPAIRED = {
+    "domains-marked-by-rows-of-an-identity",
     "four-edge-maps-in-a-list",
+    "generator-runs-without-gradients",
+    "hard-pixels-are-not-averaged",
     "widths-kept-in-a-float-tensor",
 }
 

@@ -1,9 +1,10 @@
-"""A call uses the old keyword argument `async` or `retain_variables`.
+"""A call uses the old keyword argument `async`, `retain_variables` or `data_tensor`.
 
 Why it is wrong: `async` has been a reserved word since Python 3.7, so the file does not even parse. `backward` no
-longer accepts `retain_variables`.
+longer accepts `retain_variables`, and `TensorDataset` takes its tensors without names.
 
-The fix: `async` becomes `non_blocking`, and `retain_variables` becomes `retain_graph`.
+The fix: `async` becomes `non_blocking`, and `retain_variables` becomes `retain_graph`. The names of a dataset's tensors
+are dropped.
 
 When it will not edit: rlfix gives advice if `async` is passed to anything but a tensor's `cuda`, `to`, `type` or
 `copy_`, and if a call has both the old name and the new one.
@@ -22,11 +23,12 @@ from collections.abc import Iterator
 
 from rlfix.kit.code import ASYNC_MASK, keyword, method_call
 from rlfix.kit.facts import Facts
-from rlfix.kit.rule import Finding, Kind, Rewrite, Rule, advice, cst
+from rlfix.kit.rule import Finding, Kind, Rewrite, Rule, advice, cst, syntax
 
 from ._calls import Call
 
-_ERRORS = ("invalid syntax", "unexpected keyword argument 'retain_variables'")
+_ERRORS = ("invalid syntax", "unexpected keyword argument 'retain_variables'", "keyword argument 'data_tensor'")
+_OLD_NAMES = (["data_tensor", "target_tensor"], ["target_tensor", "data_tensor"], [None, "target_tensor"])
 
 
 def find(facts: Facts) -> Iterator[Finding]:
@@ -44,6 +46,16 @@ def find(facts: Facts) -> Iterator[Finding]:
                 yield advice(call, f"{message} This call has both.", "Remove retain_variables.")
             else:
                 yield Finding(call, message, Kind.SAFE, [_renamed(call, "retain_variables", "retain_graph")])
+    for call in facts.every(ast.Call, "target_tensor"):
+        names = [None] * len(call.node.args) + [x.arg for x in call.node.keywords]
+        if names in _OLD_NAMES and facts.callee(call).startswith("torch.") and facts.callee(call).endswith("Dataset"):
+            message = "TensorDataset no longer has names for its arguments."
+            yield Finding(call, message, Kind.SAFE, [Rewrite(call, _by_position)])
+
+
+def _by_position(node: cst.Call) -> cst.Call:
+    ordered = sorted(node.args, key=lambda given: given.keyword.value if given.keyword else "")
+    return syntax.with_arguments(node, [cst.Arg(given.value) for given in ordered])
 
 
 def _is_transfer(facts: Facts, call: Call) -> bool:

@@ -62,18 +62,21 @@ def made_for_a_full_batch(facts: Facts, call: Applied) -> list[tuple[Node, int, 
     [full], [small] = now & before, now - before
     larger = [x for x in call.inputs if x.shape and x.shape[0] == full]
     history = upstream(larger, lambda node: [x for x in node.inputs if x.shape and x.shape[0] == full])
-    return [(x, full, small) for x in history if x.op in FACTORIES and x.site and not x.graph]
+    found = [(x, full, small) for x in history if x.op in FACTORIES and x.site and not x.graph]
+    # Or labels have followed another batch, as with two loaders.
+    labels = (factory_of(x) for x in call.inputs if sizes(x)[:1] == (small,))
+    return [(x, small, full) for x in labels if x and x.op in ("ones", "zeros", "full")] or found
 
 
-def size_of_the_batch(facts: Facts, place: AnySite, size: int, axis: int = 0, since: int = 0) -> str | None:
-    """`x.size(0)` for the earliest variable that holds this batch at `place`, and is older than `since`."""
+def size_of_the_batch(facts: Facts, place: AnySite, size: int, axis: int = 0) -> str | None:
+    """`x.size(0)` for the earliest variable that holds this batch at `place`."""
     places = places_in(place.scope)
     found = [
         (node.time, name)
         for name, reads in places.reads.items()
         for read in reads
         if (node := latest(facts, read)) and sizes(node)[axis : axis + 1] == (size,) and not node.leaf
-        if node.time < since and read.scope is place.scope and _holds_the_same(read, place)
+        if read.scope is place.scope and _holds_the_same(read, place)
     ]
     return f"{min(found)[1]}.size({axis})" if found else None
 

@@ -35,13 +35,14 @@ from rlfix.kit.code import (
     writes,
 )
 from rlfix.kit.facts import FACTORIES, Applied, Facts, Node, applied, failures, is_proven, nodes_in, upstream
-from rlfix.kit.rule import Finding, Kind, Reading, Rewrite, Rule, advice, quoted, syntax
+from rlfix.kit.rule import Finding, Kind, Reading, Rewrite, Rule, advice, as_advice, quoted, syntax
 
 from ._in_a_run import factory_of, made_for_a_full_batch, size_arguments, size_of_the_batch
 from ._lineage import constant, given, layer_of
-from ._sizes import SIZE_ERRORS, numbers_in, resized_batch
+from ._sizes import SIZE_ERRORS, made_at, numbers_in, resized_batch
 
 _HIDDEN = r"Expected hidden(?:\[\d\])? size (\([\d, ]+\)), got ([(\[][\d, ]+)"
+_OF_A_ROW = "is out of bounds for dimension 0"
 _OF_ROWS = "indexing tensors could not be broadcast together"
 _ERRORS = (
     "Expected hidden size",
@@ -59,11 +60,13 @@ _DROP = "Or give the DataLoader drop_last=True."
 
 
 def find(facts: Facts) -> Iterator[Finding]:
-    failed = [x for x in facts.once(failures) if x.raised(*_ERRORS)]
+    failed = [x for x in facts.once(failures) if x.raised(*_ERRORS, _OF_A_ROW)]
     for call in failed:
         if sizes := numbers_in(call.error, _HIDDEN):
             if sizes[0][:2] != sizes[1][1::-1]:  # RLF627 swaps the layers and the batch
                 yield from _of_a_state(facts, call, sizes[0][1], sizes[1][1])
+        elif call.raised(_OF_A_ROW):
+            yield from _of_a_loop_over_rows(facts, call)
         elif call.raised(_OF_ROWS):
             yield from _of_row_numbers(facts, call.site)
         elif view := resized_batch(facts, call):
@@ -95,12 +98,35 @@ def _of_a_new_tensor(facts: Facts, call: Applied) -> Iterator[Finding]:
     for made, full, small in made_for_a_full_batch(facts, call):
         assert made.site
         message = f"{quoted(made.site)} is made for a batch of {full}, and this one has {small} samples."
-        parts, size = size_arguments(made), size_of_the_batch(facts, made.site, small, since=made.time)
+        parts, size = size_arguments(made), size_of_the_batch(facts, made.site, small)
         if parts and size:
             fix = [Rewrite(x, syntax.becomes(size)) for x in (parts if made.op == "eye" else parts[:1])]
             yield Finding(made.site, message, Kind.SAFE, fix, call.site)
         else:
             yield advice(made.site, message, "Take the size from the batch.", _DROP, symptom=call.site)
+
+
+def _of_a_loop_over_rows(facts: Facts, call: Applied) -> Iterator[Finding]:
+    """`batch[i]` for `i` up to the size of a full batch, which an earlier one had."""
+    item = call.site
+    if not is_a(item, ast.Subscript) or not call.inputs or not (shape := call.inputs[0].shape):
+        return
+    owner, index = item.at(item.node.value), item.at(getattr(item.node.slice, "elts", [item.node.slice])[0])
+    loop = next((x for x in item.loops() if is_a(x, ast.For) and x.at(x.node.target).text == index.text), None)
+    rows = loop.at(loop.node.iter) if is_a(loop, ast.For) else None
+    if not loop or not is_a(rows, ast.Call) or facts.callee(rows) != "range" or len(rows.node.args) > 2:
+        return
+    stop = rows.at(rows.node.args[-1])
+    earlier = {x.inputs[0].shape[0] for x in made_at(facts, item) if x.inputs and x.inputs[0].shape}
+    if constant(facts, stop) not in earlier - {shape[0]} or not variable(owner.node) or owner.text in writes(loop):
+        return
+    message = f"{quoted(rows)} counts the rows of a full batch, and this one has {shape[0]}."
+    finding = Finding(rows, message, Kind.SAFE, [Rewrite(stop, syntax.becomes(f"len({owner.text})"))], item)
+    divisions = (x.node for x in item.scope.walk() if isinstance(getattr(x.node, "op", None), ast.Div))
+    is_a_divisor = any(
+        item.at(getattr(x, "right", None) or getattr(x, "value", x)).text == stop.text for x in divisions
+    )
+    yield as_advice(finding, "Count to this batch's size, and divide by that too.", _DROP) if is_a_divisor else finding
 
 
 def _of_row_numbers(facts: Facts, item: AnySite) -> Iterator[Finding]:
@@ -158,7 +184,7 @@ def _sized_by_the_batch(facts: Facts, call: Applied, size: int, axis: int) -> li
     fix = []
     for made in dict.fromkeys(map(factory_of, call.inputs[1:])):
         parts = size_arguments(made) if made else []
-        own = size_of_the_batch(facts, made.site, size, axis, made.time) if made and made.site else None
+        own = size_of_the_batch(facts, made.site, size, axis) if made and made.site else None
         if len(parts) != 3 or own is None:
             return []
         fix.append(Rewrite(parts[1], syntax.becomes(own)))

@@ -4,7 +4,8 @@ Why it is wrong: PyTorch converts arrays in its constructors, and nowhere else. 
 raises "'int' object is not callable".
 
 The fix: the array goes through `torch.as_tensor`. For a network that is done where it is called, with the type of its
-weights. A number, or a list of numbers, is treated alike if a run or a traceback shows the error.
+weights. A number, or a list of numbers, is treated alike if a run or a traceback shows the error. So is an array on
+the left of arithmetic with a tensor that has no graph.
 
 When it will not edit: if the array was taken from a tensor with a graph, the conversion would hide that no gradient
 passes through it. Unless it is an action or a target, rlfix gives advice. The source shows the fault only for arrays
@@ -70,6 +71,7 @@ _ERRORS = (
     "'float' object has no attribute 'size'",
     "received an invalid combination of arguments",
 )
+_OF_ARITHMETIC = ("'numpy.ndarray' and 'Tensor'", "Concatenation operation is not implemented for NumPy")
 _FUNCTIONS = (
     "where",
     "gather",
@@ -103,7 +105,15 @@ def find(facts: Facts) -> Iterator[Finding]:
         arrays = [node for node in call.inputs if _is_surely_an_array(node)]
         if arrays and is_proven(facts, call):
             given += [_outermost(facts, x.site, call.op, call.path) for x in map(call.held, arrays) if x.site]
-    return (_finding(facts, x) for x in (*given, *_actions(facts), *_receivers(facts)))
+    return (_finding(facts, x) for x in (*given, *_actions(facts), *_receivers(facts), *_left_operands(facts)))
+
+
+def _left_operands(facts: Facts) -> Iterator[_Given]:
+    """Beside a tensor that has a graph or is on the GPU, it is for RLF105."""
+    failed = facts.raised(*_OF_ARITHMETIC) if facts.from_run else None
+    tensors = facts.tensors(failed.at(failed.node.right)) if is_a(failed, ast.BinOp) else []
+    if is_a(failed, ast.BinOp) and tensors and not any(x.graph or x.device == "gpu" for x in tensors):
+        yield _Given(failed.at(failed.node.left), "arithmetic with a tensor", failed)
 
 
 def _receivers(facts: Facts) -> Iterator[_Given]:
@@ -243,4 +253,4 @@ def _comes_from_a_graph(facts: Facts, site: AnySite, symptom: AnySite) -> bool:
     return any(node.graph and node.site and node.site.scope is site.scope for node in history)
 
 
-RULE = Rule("RLF611", "not-a-tensor", find, errors=_ERRORS, is_immediate=True)
+RULE = Rule("RLF611", "not-a-tensor", find, errors=(*_ERRORS, *_OF_ARITHMETIC), is_immediate=True)

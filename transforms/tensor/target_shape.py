@@ -6,7 +6,7 @@ Why it is wrong: a binary cross-entropy takes a target of its prediction's shape
 The fix: an axis of size one is taken off or put on, so that each sample meets its own target. One-hot rows of integers
 get `.argmax(1)`. The scores of a sequence, `(N, T, C)`, get `.transpose(1, 2)`. If only one of the two has
 been flattened over its steps, so is the other. If a run shows that the scores and the target have changed
-places, they are swapped.
+places, they are swapped. In any loss, images that meet their flat reconstruction get `.flatten(1)`.
 
 When it will not edit: if the two differ by more than such an axis, or rows of integers may mark several classes, it may
 be the wrong loss or the wrong number of outputs. rlfix gives advice.
@@ -26,13 +26,25 @@ from collections.abc import Iterator
 from itertools import takewhile
 
 from rlfix.kit.code import AnySite, variable
-from rlfix.kit.facts import FLOATS, Applied, Facts, Node, Operand, Shape, applied, is_proven, is_wide
+from rlfix.kit.facts import (
+    FLOATS,
+    LOSSES,
+    Applied,
+    Facts,
+    Node,
+    Operand,
+    Shape,
+    applied,
+    element_count,
+    is_proven,
+    is_wide,
+)
 from rlfix.kit.rule import Finding, Kind, Reading, Rewrite, Rule, Transform, advice, quoted, shape_text, syntax
 
 from ._demands import BINARY, CLASSIFYING
-from ._in_a_run import made_for_a_full_batch, sizes
+from ._in_a_run import made_for_a_full_batch, raised_in_a_run, sizes
 from ._lineage import elementwise_from, ends_in_features, makers
-from ._sizes import differ, has_one_rank, is_many, may_be_equal, squeezed_batch
+from ._sizes import SIZE_ERRORS, differ, has_one_rank, is_many, may_be_equal, squeezed_batch
 
 _ERRORS = (
     "is different to the input size",
@@ -48,7 +60,9 @@ _SIZE = re.compile(r"torch\.Size\(\[([\d, ]{0,80})\]\)")
 
 
 def find(facts: Facts) -> Iterator[Finding]:
-    calls = list(applied(facts, *BINARY, *CLASSIFYING))
+    flat = [x for call in raised_in_a_run(facts, *_ERRORS, *SIZE_ERRORS) for x in _of_a_reconstruction(facts, call)]
+    yield from flat
+    calls = [] if flat else list(applied(facts, *BINARY, *CLASSIFYING))
     raised = {call.site for call in calls if call.raised(*_ERRORS)}
     for call in (x for x in calls if x.error or x.site not in raised):  # the error's own sizes count
         scores, target = call.operand(facts, 0, "input"), call.operand(facts, 1, "target")
@@ -72,6 +86,20 @@ def find(facts: Facts) -> Iterator[Finding]:
             message = f"{quoted(scores.site)} ends in an axis of one output, which {quoted(target.site)} lacks."
             fix = Rewrite(scores.site, syntax.calling("squeeze", "-1"))
             yield Finding(scores.site, message, Kind.SAFE, [fix], call.site)
+
+
+def _of_a_reconstruction(facts: Facts, call: Applied) -> Iterator[Finding]:
+    """A linear layer's outputs have no order of their own, so they may stand for the pixels in any."""
+    if call.op not in LOSSES - set(CLASSIFYING) or len(call.inputs) < 2:
+        return
+    flat, images = sorted(call.inputs[:2], key=lambda node: node.rank or 0)
+    shape, site = sizes(images), call.held(images).site
+    is_alike = sizes(flat) == (*shape[:1], element_count(shape[1:])) and sum(size > 1 for size in shape[1:]) > 1
+    if site and is_alike and ends_in_features(flat) and has_one_rank(facts, site, images.rank):
+        message = (
+            f"{quoted(site)} is {shape_text(shape)}, and is compared with its flat form, {shape_text(flat.shape)}."
+        )
+        yield Finding(site, message, Kind.SAFE, [Rewrite(site, syntax.calling("flatten", "1"))], call.site)
 
 
 def _are_swapped(facts: Facts, call: Applied, scores: Operand, target: Operand) -> bool:

@@ -4,7 +4,7 @@ Why it is wrong: broadcasting lines shapes up from the right. A mask of shape `(
 `(N, T, H)`, and a weight of shape `(N,)` meets the width of an image.
 
 The fix: a factor gets axes of size one at its end, so that it scales its own sample. So does a vector that is expanded
-to a matrix with as many rows.
+to a matrix with as many rows. A sum that starts as a single zero cannot grow in place, so its `+=` becomes `+`.
 
 When it will not edit: this rule needs a run. In a sum or a difference, beside a matrix, or beside log-probabilities,
 the larger tensor may lack a `gather`, a `max` or a `sum` instead. rlfix then gives advice.
@@ -22,8 +22,8 @@ import ast
 from collections.abc import Iterator
 
 from rlfix.kit.code import AnySite, is_a
-from rlfix.kit.facts import FLOATS, Applied, Facts, Node, upstream
-from rlfix.kit.rule import Finding, Kind, Rewrite, Rule, as_advice, quoted, shape_text, syntax
+from rlfix.kit.facts import FLOATS, Applied, Facts, Node, element_count, upstream
+from rlfix.kit.rule import Finding, Kind, Rewrite, Rule, as_advice, cst, quoted, shape_text, syntax
 
 from ._in_a_run import latest, raised_in_a_run, sizes
 from ._lineage import REDUCTIONS, constant, elementwise_from, given
@@ -37,6 +37,9 @@ _INSTEAD = "If the larger tensor should have one number for each sample too, pic
 def find(facts: Facts) -> Iterator[Finding]:
     for call in raised_in_a_run(facts, *SIZE_ERRORS):
         tensors = sorted((x for x in call.inputs if x.kind == "tensor"), key=lambda x: x.rank or 0)
+        if finding := _of_a_growing_sum(facts, call):
+            yield finding
+            continue
         if not tensors or squeezed_batch(facts, call) or _is_a_reduction_of(tensors[0], tensors[-1]):
             continue
         site, small = call.held(tensors[0]).site, sizes(tensors[0])
@@ -44,6 +47,26 @@ def find(facts: Facts) -> Iterator[Finding]:
         is_known = call.op in (*_SCALING, *_SHIFTING, "expand", "expand_as")
         if site and is_known and _fits_only_in_front(small, large) and has_one_rank(facts, site, len(small)):
             yield _finding(call, site, tensors[0], tensors[-1], large)
+
+
+def _of_a_growing_sum(facts: Facts, call: Applied) -> Finding | None:
+    """Only if the terms have one element too. Others may lack a reduction."""
+    statement = call.site.statement
+    if call.op != "add_" or not is_a(statement, ast.AugAssign) or not isinstance(statement.node.target, ast.Name):
+        return None
+    total, name = call.inputs[0], statement.node.target.id
+    is_new = total.op in ("zeros", "tensor", "Tensor") and not total.inputs and total.site is not None
+    if not is_new or any(element_count(x.shape) != 1 for x in call.inputs):
+        return None
+    if not is_a(total.site and total.site.parent, ast.Assign) or len(total.seen) > 1:  # nothing else holds it
+        return None
+
+    def transform(node: cst.AugAssign) -> cst.Assign:
+        term = syntax.primary(node.value)
+        return cst.Assign([cst.AssignTarget(node.target)], cst.BinaryOperation(cst.Name(name), cst.Add(), term))
+
+    message = f"`{name}` is {shape_text(total.shape)}, and cannot become {shape_text(call.inputs[-1].shape)} in place."
+    return Finding(statement, message, Kind.SAFE, [Rewrite(statement, transform)])
 
 
 def _is_a_reduction_of(small: Node, large: Node) -> bool:

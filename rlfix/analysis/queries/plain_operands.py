@@ -35,7 +35,8 @@ def plain_operands(facts: Facts, path: Stack, are_all_wanted: bool) -> Iterator[
             continue
         is_written_here = isinstance(site.node, ast.List | ast.Tuple)
         is_data = value == NONE or (isinstance(value, Seq) and value.kind != "size" and not is_written_here)
-        if is_data or are_all_wanted:
+        is_an_item = isinstance(site.parent.node, ast.List | ast.Tuple) and not is_number(value)
+        if is_data or is_an_item or are_all_wanted:
             kind = value.kind if isinstance(value, Seq) else "value"
             yield PlainOperand(site, kind, _in_words(value), _origin(facts, site, value, path))
 
@@ -61,7 +62,9 @@ def _origin(facts: Facts, site: AnySite, value: Value, path: Stack) -> AnySite |
         name, made = variable(site.node) or "", site  # a later turn of a loop has bound it anew
         return next((x for x in reversed(places_in(made.scope).bindings.get(name, ()))), None)
     loops = (x.at(x.node.iter) for x in made.loops() if is_a(x, ast.For) and name in writes(x.at(x.node.target)))
-    return next((x for x in preceding(made) if name in writes(x)), None) or next(loops, made)
+    statement = next((x for x in preceding(made) if name in writes(x)), None)
+    assignments = (x for x in statement.walk() if is_a(x, ast.Assign) and name in writes(x)) if statement else ()
+    return next(iter(assignments), statement) or next(loops, made)
 
 
 def _in_words(value: Value, depth: int = 2) -> str:

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from rlfix.analysis.autograd.graph import upstream
 from rlfix.analysis.code.module import AnySite
 from rlfix.analysis.code.scopes import definition
 from rlfix.analysis.facts import Facts
@@ -66,6 +67,8 @@ def operands(facts: Facts) -> tuple[Described, ...]:
         return ()
     error = reworded(failure.error)
     misfit: Property = next((name for name, pattern in _PROPERTIES.items() if re.search(pattern, error)), "shape")
+    if misfit == "values" and operation.op == "getitem" and len(operation.inputs) == 1:
+        misfit = "shape"  # the index is a plain number
     found = (_described(facts, operation, node, name, misfit) for node, name in _named(facts, operation))
     known = [x for x in dict.fromkeys(found) if x.shape or x.dtype or x.device][:_MAX_OPERANDS]
     if not facts.from_run or operation.op == "backward":
@@ -148,7 +151,7 @@ def _described(
     facts: Facts, operation: Applied, node: Node, name: str, misfit: Property, depth: int = _MAX_EARLIER
 ) -> Described:
     first = _origin(node, misfit)
-    origin = _in_numpy(facts, operation, first, misfit) if misfit != "graph" or node.graph else None
+    origin = _in_numpy(facts, operation, first, misfit) if misfit != "graph" or node.graph else _cut_at(node)
     source = _rearranged(facts, first) if misfit == "shape" and depth and origin else None
     return Described(
         name,
@@ -162,6 +165,12 @@ def _described(
         quoted(origin) if origin else "",
         _described(facts, operation, source, "", misfit, depth - 1) if source else None,
     )
+
+
+def _cut_at(node: Node) -> AnySite | None:
+    """The nearest step that took a tensor with a graph, and gave one without."""
+    cuts = (x for x in upstream([node], lambda x: x.inputs) if not x.graph and any(y.graph for y in x.inputs))
+    return next((x.site for x in cuts if x.site), None)
 
 
 def _rearranged(facts: Facts, node: Node) -> Node | None:
@@ -211,7 +220,8 @@ def _keeps(node: Node, source: Node, misfit: Property) -> bool:
     if misfit == "device":
         return node.device == source.device
     if misfit == "values":
-        return source is node.inputs[0] and (node.base is not None or node.op in _COMPUTING_NOTHING)
+        is_written = node.op.endswith("_") and node.op not in ("squeeze_", "unsqueeze_")
+        return source is node.inputs[0] and not is_written and (node.base is not None or node.op in _COMPUTING_NOTHING)
     return source is node.inputs[0] and (node.rank == source.rank if misfit == "layout" else node.base is not None)
 
 

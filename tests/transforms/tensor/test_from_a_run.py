@@ -104,7 +104,8 @@ REPAIRED = [
     (
         "RLF620",
         """
-        torch.optim.SGD(«[net.parameters(), nn.Linear(1, 1).parameters()]¦[*net.parameters(), *nn.Linear(1, 1).parameters()]», lr=0.1)
+        other = nn.Linear(1, 1)
+        torch.optim.SGD([«¦*»net.parameters(), «¦*»other.parameters()], lr=0.1)
         result = states
         """,
     ),
@@ -209,9 +210,22 @@ REPAIRED = [
         result = m(states)
         """,
     ),
+    ("RLF634", "result = net«.module¦»(states)"),
+    ("RLF634", "wrapped = nn.DataParallel(net)\nresult = wrapped«¦.module».weight"),
+    (
+        "RLF417",
+        "result = torch.utils.data.TensorDataset(«target_tensor=actions, data_tensor=states¦states, actions»)[0]",
+    ),
+    ("RLF429", "_, best = net(states[None]).max(2)\nresult = best[0, 1«, 0¦»]"),
+    ("RLF611", "result = «np.ones(6, np.float32)¦torch.ones(6)» * returns"),
+    ("RLF629", "result = torch.zeros(«()¦1, 1»)\nfor x in states:\n    result += x[None, :1] - 1"),
+    ("RLF607", "result = F.mse_loss(nn.Linear(4, 4)(states), states«.view(6, 2, 2)¦»)"),
+    ("RLF615", "for x in states.split(4):\n    for i in range(«4¦len(x)»):\n        result = net(x[i])"),
 ]
 # The edit that would stop each of these errors might train the wrong thing.
 UNTOUCHED = [
+    "result = torch.zeros(())\nresult += returns",
+    "for x in states.split(4):\n    result = 0\n    for i in range(4):\n        result = result + net(x[i]) / 4",
     "result = net(states) - returns",
     "result = net(torch.randn(6, 5, 4)).log_softmax(2) * torch.randn(6, 5)",
     "result = torch.randn(6, 5, 6, 2) * returns",
@@ -292,10 +306,14 @@ def test_a_batch_of_one_that_may_come_after_the_run_is_noted(tmp_path, warm_torc
             "a list of 2 [a list of 2 [a number]; a list of 1 [a number]]",
         ),
         ("nothing = print()\ndef act(x):\n    return net(x)\nact(nothing)", "`x`", "None"),
+        ("name, _ = {'a': 1, 'b': 2}\ntorch.cat([name, states])", "`name`", "a string"),
+        ("actions[0] = 255\nF.cross_entropy(net(states), actions)", "`actions`", ""),
+        ("scores = net(states).detach()\nloss = scores.mean()\nloss.backward()", "`loss`", ""),
         ("rnn = nn.GRU(5, 3)\nrnn(states)", "`rnn`", "a module"),
         ("one = torch.ones(1)\nprint(f'{one:.2f}')", "`one`", ""),
     ],
 )
 def test_every_operand_is_shown_with_the_line_that_it_comes_from(body, name, contents, tmp_path, warm_torch):
-    operands = run(body, tmp_path, warm_torch).run.raised.operands
+    (tmp_path / "train.py").write_text(program(body))
+    operands = engine_with_run(tmp_path, warm_torch, device="cpu").verify().run.raised.operands
     assert (name, contents, 7) in [(x.name, x.contents, x.origin and x.origin.line) for x in operands]
