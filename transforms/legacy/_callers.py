@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Iterator
 
 from rlfix.kit.code import AnySite, Module, Site, call_of, has_stars, is_a, keyword, last_name, parameters_of
@@ -11,13 +12,26 @@ from rlfix.kit.facts import Facts
 from ._calls import Call
 
 Function = Site[ast.FunctionDef]
+_OF_A_NAMESPACE = re.compile(r"(?<![\w.])(?:globals\(\)|eval\((?!self\b)[^)]|sys\.modules\[|fire\.Fire\()")
 
 
 def _users(facts: Facts, module: Module, name: str) -> list[Module | None]:
-    """The files that hold the word, of every program that the module is a part of. None is one that does not parse."""
+    """The files that hold the word, of every program that may have the module. None is one that does not parse."""
     project, importers = facts.project, facts.project.importers([module.path])
-    paths = sorted(importers.below(importers.above(module.path)))
+    paths = sorted(importers.below({*importers.above(module.path), *importers.by_computed_name}))
     return [project.readable(path) for path in paths if project.mentions(path, name)]
+
+
+def _may_be_looked_up(facts: Facts, module: Module) -> bool:
+    """Whether one of its functions may be reached by a computed name."""
+    project, importers = facts.project, facts.project.importers([module.path])
+    texts = [project.plain_text(path) for path in sorted({*importers.above(module.path), *importers.by_computed_name})]
+    if any(_OF_A_NAMESPACE.search(text) for text in texts):
+        return True
+    stem = re.escape(module.path.stem)
+    names = {stem, *(alias for text in texts for alias in re.findall(rf"\b{stem} as (\w+)", text))}
+    lookup = rf"\b(?:getattr|vars|getmembers)\(\s*(?:[\w.]+\.)?(?:{'|'.join(names)})\b(?!\.)"
+    return any(re.search(lookup, text) or ("import_module" in text and "getattr(" in text) for text in texts)
 
 
 def definitions(facts: Facts, near: AnySite, name: str) -> Iterator[Function]:
@@ -32,6 +46,8 @@ def calls_of(facts: Facts, function: AnySite) -> list[Call] | None:
         return None
     name = function.node.name
     if name.startswith("__") or name == "forward" or None in (modules := _users(facts, function.module, name)):
+        return None
+    if not is_a(function.parent, ast.ClassDef) and _may_be_looked_up(facts, function.module):
         return None
     calls = []
     for module in filter(None, modules):

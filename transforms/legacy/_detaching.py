@@ -99,7 +99,8 @@ def _is_given_no_graph(facts: Facts, site: AnySite, depth: int = 3) -> bool:
         return False
     calls = calls_of(facts, function)
     given = (argument(call, function, name) for call in calls or ())
-    return calls is not None and all(x and _is_given_no_graph(facts, x, depth - 1) for x in given)
+    # A function that nothing here calls is there for a caller elsewhere, who may rely on the cut.
+    return bool(calls) and all(x and _is_given_no_graph(facts, x, depth - 1) for x in given)
 
 
 def _is_stored(site: AnySite) -> bool:

@@ -5,7 +5,11 @@ type. Layers are float32, and they do not convert their input.
 
 The fix: the tensor gets `.float()` or `dtype=` where it is created, so that all its uses are repaired at once. If
 another use may need the digits, or shares memory with the array, the cast goes to the operation that fails. If it is
-the layer that has another type, the input gets the layer's.
+the layer that has another type, the input gets the layer's, unless the weights were set from a float64 vector. Then
+that vector is repaired.
+
+Since NumPy 2, a NumPy scalar makes a float32 array float64. If a run shows that this is the cause, the scalar gets
+`float()`, and the array keeps its type as it once did.
 
 When it will not edit: if the program changes the default type, uses mixed precision, or names float64 itself, the
 source does not show what type a layer has, and only a run or a traceback finds the fault. The same holds for the
@@ -21,13 +25,18 @@ Example:
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Iterator
 
-from rlfix.kit.facts import Facts
-from rlfix.kit.rule import Finding, Kind, Rule, advice
+from rlfix.kit.code import AnySite, last_name
+from rlfix.kit.facts import Applied, Facts, Operand, upstream
+from rlfix.kit.rule import Finding, Kind, Rewrite, Rule, advice, quoted, syntax
 
 from ._converting import METHODS, conversion, described
-from ._demands import MIXING_ERRORS, mistyped
+from ._demands import MIXING_ERRORS, Mistyped, mistyped
+from ._in_a_run import latest
+from ._lineage import carried_from, given
+from ._promotion import promoting_numbers
 
 
 def find(facts: Facts) -> Iterator[Finding]:
@@ -36,12 +45,45 @@ def find(facts: Facts) -> Iterator[Finding]:
             continue
         need, symptom = f"needs {case.wanted}", facts.raised("Found dtype") if case.operation.error else None
         symptom = symptom or case.operation.site
-        if found := conversion(facts, case):
+        if case.wanted == "float64" and (vectors := list(_made_weights(facts, case))):
+            yield from (x for vector in vectors for x in _of_weights(facts, vector, symptom))
+        elif (found := conversion(facts, case)) and (numbers := promoting_numbers(facts, found[0])):
+            yield _of_a_promotion(numbers, symptom)
+        elif found:
             yield Finding(found[0], described(case, found[0], need), Kind.SAFE, found[1], symptom)
         else:
             site = case.operand.node.site or case.operation.site
             choice = f"Convert it with .{METHODS[case.wanted]}() where it is created."
             yield advice(site, described(case, site, need), choice, symptom=symptom)
+
+
+def _made_weights(facts: Facts, case: Mistyped) -> Iterator[Mistyped]:
+    """The float64 tensors that a run has put in the place of weights, which changes their type."""
+    if not facts.from_run or case.found != "float32":
+        return
+    calls = (
+        x for x in facts.every(ast.Call, "vector_to_parameters") if last_name(x.node.func) == "vector_to_parameters"
+    )
+    assignments = (x for x in facts.every(ast.Assign, ".data") if getattr(x.node.targets[0], "attr", "") == "data")
+    for value in (*(given(x, 0, "vec") for x in calls), *(x.at(x.node.value) for x in assignments)):
+        if value and (node := latest(facts, value)) and node.dtype == "float64":
+            yield Mistyped(Applied("", (node,), (value.parent,)), Operand(node, value), "factor", "float32")
+
+
+def _of_weights(facts: Facts, vector: Mistyped, symptom: AnySite) -> Iterator[Finding]:
+    made = (x.site for x in upstream([vector.operand.node], carried_from) if x.site and not carried_from(x))
+    promotions = [promoting_numbers(facts, site) for site in made]
+    if promotions and all(promotions):
+        yield _of_a_promotion([number for numbers in promotions for number in numbers], symptom)
+    elif found := conversion(facts, vector):
+        message = f"{quoted(found[0])} is float64, and so are the weights that are set from it."
+        yield Finding(found[0], message, Kind.SAFE, found[1], symptom)
+
+
+def _of_a_promotion(numbers: list[AnySite], symptom: AnySite) -> Finding:
+    message = f"{quoted(numbers[0])} is a NumPy scalar, which since NumPy 2 makes the float32 array beside it float64."
+    fix = [Rewrite(number, lambda node: syntax.call("float", node)) for number in dict.fromkeys(numbers)]
+    return Finding(numbers[0], message, Kind.SAFE, fix, symptom)
 
 
 RULE = Rule("RLF601", "double-precision", find, errors=MIXING_ERRORS, is_immediate=True)

@@ -39,7 +39,7 @@ from rlfix.kit.rule import Finding, Kind, Reading, Rewrite, Rule, advice, as_adv
 
 from ._in_a_run import factory_of, made_for_a_full_batch, size_arguments, size_of_the_batch
 from ._lineage import constant, given, layer_of
-from ._sizes import SIZE_ERRORS, made_at, numbers_in, resized_batch
+from ._sizes import SIZE_ERRORS, numbers_in, resized_batch
 
 _HIDDEN = r"Expected hidden(?:\[\d\])? size (\([\d, ]+\)), got ([(\[][\d, ]+)"
 _OF_A_ROW = "is out of bounds for dimension 0"
@@ -117,7 +117,7 @@ def _of_a_loop_over_rows(facts: Facts, call: Applied) -> Iterator[Finding]:
     if not loop or not is_a(rows, ast.Call) or facts.callee(rows) != "range" or len(rows.node.args) > 2:
         return
     stop = rows.at(rows.node.args[-1])
-    earlier = {x.inputs[0].shape[0] for x in made_at(facts, item) if x.inputs and x.inputs[0].shape}
+    earlier = {x.shape[0] for trace in facts.traces for x in trace.nodes if owner in x.seen and x.shape}
     if constant(facts, stop) not in earlier - {shape[0]} or not variable(owner.node) or owner.text in writes(loop):
         return
     message = f"{quoted(rows)} counts the rows of a full batch, and this one has {shape[0]}."

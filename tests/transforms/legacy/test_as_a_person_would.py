@@ -157,3 +157,24 @@ def test_an_input_that_its_taker_gives_a_graph_stays_detached(migrate):
     act(given)
     """
     assert not migrate(body)[1]["given"].requires_grad
+
+
+HELPER = "from torch.autograd import Variable\ndef judge(net, x):\n    return net(Variable(x.unsqueeze(0)))\n"
+PLAIN_CALL = "import torch, train\ntrain.judge(torch.nn.Linear(3, 1), torch.ones(3))\n"
+
+
+@pytest.mark.parametrize(
+    ("caller", "is_cut"),
+    [
+        ("", True),
+        (PLAIN_CALL, False),
+        (PLAIN_CALL + "def by_name(name, net, x):\n    return getattr(train, name)(net, net(x))\n", True),
+        (PLAIN_CALL + "def by_text(name, net, x):\n    return eval('train.' + name)(net, net(x))\n", True),
+    ],
+    ids=["no caller", "all callers seen", "getattr", "eval"],
+)
+def test_a_caller_that_is_not_seen_may_rely_on_the_cut(caller, is_cut, tmp_path):
+    names, x = {}, torch.ones(3, requires_grad=True)
+    exec(repaired(HELPER, tmp_path, others={"main.py": caller}).text, names)
+    names["judge"](torch.nn.Linear(3, 1), x).sum().backward()
+    assert (x.grad is None) == is_cut

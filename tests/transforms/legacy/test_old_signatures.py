@@ -169,7 +169,7 @@ def test_code_that_raises_gets_its_old_meaning(body, meaning, tmp_path):
         ("torch.addmm(x, 2, y, y)", None),
         ("x[torch.LongTensor([1, 0, 1])], x.byte()[0]", None),
         ("np.ones(3)[torch.ByteTensor([1, 0, 1])]", None),
-        ("keep = ~torch.ByteTensor([1, 0, 1])\nresult = x.masked_fill(keep, 0)", Kind.ADVICE),
+        ("keep = ~torch.ByteTensor([1, 0, 1]) | (x > 9)\nresult = x.masked_fill(keep, 0)", Kind.ADVICE),
         ("1 - (x > 0).float(), 1 - (x > 0).byte(), 1 - (np.ones(2) > 0), 1 - ~x.byte()", None),
         ("def result(done):\n    return 1 - done", None),
         ("def result(pool):\n    pool.submit(x, async=True)", Kind.ADVICE),

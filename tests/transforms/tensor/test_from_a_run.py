@@ -220,12 +220,27 @@ REPAIRED = [
     ("RLF611", "result = «np.ones(6, np.float32)¦torch.ones(6)» * returns"),
     ("RLF629", "result = torch.zeros(«()¦1, 1»)\nfor x in states:\n    result += x[None, :1] - 1"),
     ("RLF607", "result = F.mse_loss(nn.Linear(4, 4)(states), states«.view(6, 2, 2)¦»)"),
-    ("RLF615", "for x in states.split(4):\n    for i in range(«4¦len(x)»):\n        result = net(x[i])"),
+    (
+        "RLF615",
+        "for x in states.split(4):\n    net(x).sum().backward()\n    for i in range(«4¦len(x)»):\n        result = x[i]",
+    ),
+    (
+        "RLF601",
+        """
+        old = nn.utils.parameters_to_vector(net.parameters()).detach().numpy()
+        for share in 0.5 ** np.arange(2):
+            new = old + «share¦float(share)» * old
+            nn.utils.vector_to_parameters(torch.from_numpy(new), net.parameters())
+            result = net(states)
+        """,
+    ),
+    ("RLF601", "net.weight.data = torch.from_numpy(np.ones((3, 4)))«¦.float()»\nresult = net(states)"),
+    ("RLF601", "result = net(torch.from_numpy(states.numpy() / «np.sqrt(2)¦2**0.5»))"),
 ]
 # The edit that would stop each of these errors might train the wrong thing.
 UNTOUCHED = [
     "result = torch.zeros(())\nresult += returns",
-    "for x in states.split(4):\n    result = 0\n    for i in range(4):\n        result = result + net(x[i]) / 4",
+    "for x in states.split(4):\n    for i in range(4):\n        (net(x[i]).sum() / 4).backward()",
     "result = net(states) - returns",
     "result = net(torch.randn(6, 5, 4)).log_softmax(2) * torch.randn(6, 5)",
     "result = torch.randn(6, 5, 6, 2) * returns",
