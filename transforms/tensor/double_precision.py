@@ -29,14 +29,16 @@ import ast
 from collections.abc import Iterator
 
 from rlfix.kit.code import AnySite, last_name
-from rlfix.kit.facts import Applied, Facts, Operand, upstream
+from rlfix.kit.facts import Facts, Node, upstream
 from rlfix.kit.rule import Finding, Kind, Rewrite, Rule, advice, quoted, syntax
 
-from ._converting import METHODS, conversion, described
+from ._converting import METHODS, conversion, converted, described
 from ._demands import MIXING_ERRORS, Mistyped, mistyped
 from ._in_a_run import latest
-from ._lineage import carried_from, given
+from ._lineage import CONSTRUCTORS, carried_from, given
 from ._promotion import promoting_numbers
+
+_SETTER = "vector_to_parameters"
 
 
 def find(facts: Facts) -> Iterator[Finding]:
@@ -46,7 +48,7 @@ def find(facts: Facts) -> Iterator[Finding]:
         need, symptom = f"needs {case.wanted}", facts.raised("Found dtype") if case.operation.error else None
         symptom = symptom or case.operation.site
         if case.wanted == "float64" and (vectors := list(_made_weights(facts, case))):
-            yield from (x for vector in vectors for x in _of_weights(facts, vector, symptom))
+            yield from (_of_weights(facts, vector, symptom) for vector in vectors)
         elif (found := conversion(facts, case)) and (numbers := promoting_numbers(facts, found[0])):
             yield _of_a_promotion(numbers, symptom)
         elif found:
@@ -57,27 +59,31 @@ def find(facts: Facts) -> Iterator[Finding]:
             yield advice(site, described(case, site, need), choice, symptom=symptom)
 
 
-def _made_weights(facts: Facts, case: Mistyped) -> Iterator[Mistyped]:
+def _made_weights(facts: Facts, case: Mistyped) -> Iterator[AnySite]:
     """The float64 tensors that a run has put in the place of weights, which changes their type."""
     if not facts.from_run or case.found != "float32":
         return
-    calls = (
-        x for x in facts.every(ast.Call, "vector_to_parameters") if last_name(x.node.func) == "vector_to_parameters"
-    )
+    calls = (x for x in facts.every(ast.Call, _SETTER) if last_name(x.node.func) == _SETTER)
     assignments = (x for x in facts.every(ast.Assign, ".data") if getattr(x.node.targets[0], "attr", "") == "data")
     for value in (*(given(x, 0, "vec") for x in calls), *(x.at(x.node.value) for x in assignments)):
-        if value and (node := latest(facts, value)) and node.dtype == "float64":
-            yield Mistyped(Applied("", (node,), (value.parent,)), Operand(node, value), "factor", "float32")
+        if value and _is_double(facts, value):
+            yield value
 
 
-def _of_weights(facts: Facts, vector: Mistyped, symptom: AnySite) -> Iterator[Finding]:
-    made = (x.site for x in upstream([vector.operand.node], carried_from) if x.site and not carried_from(x))
+def _is_double(facts: Facts, site: AnySite) -> bool:
+    return (node := latest(facts, site)) is not None and node.dtype == "float64"
+
+
+def _of_weights(facts: Facts, vector: AnySite, symptom: AnySite) -> Finding:
+    """The run and the source each lose a value where the other follows it."""
+    seen = (x for known in (facts, facts.source) for x in known.values(vector) if isinstance(x, Node))
+    sites = dict.fromkeys(x.site for x in upstream(seen, carried_from) if x.site and _is_double(facts, x.site))
+    made = [x for x in sites if facts.callee(x).removeprefix("torch.") in CONSTRUCTORS]
     promotions = [promoting_numbers(facts, site) for site in made]
     if promotions and all(promotions):
-        yield _of_a_promotion([number for numbers in promotions for number in numbers], symptom)
-    elif found := conversion(facts, vector):
-        message = f"{quoted(found[0])} is float64, and so are the weights that are set from it."
-        yield Finding(found[0], message, Kind.SAFE, found[1], symptom)
+        return _of_a_promotion([number for numbers in promotions for number in numbers], symptom)
+    message = f"{quoted(vector)} is float64, and so are the weights that are set from it."
+    return Finding(vector, message, Kind.SAFE, converted(facts, vector, "float32"), symptom)
 
 
 def _of_a_promotion(numbers: list[AnySite], symptom: AnySite) -> Finding:

@@ -222,15 +222,17 @@ REPAIRED = [
     ("RLF607", "result = F.mse_loss(nn.Linear(4, 4)(states), states«.view(6, 2, 2)¦»)"),
     (
         "RLF615",
-        "for x in states.split(4):\n    net(x).sum().backward()\n    for i in range(«4¦len(x)»):\n        result = x[i]",
+        "for x in states.split(4):\n    net(x).sum().backward()\n    for i in range(«4¦len(x)»): result = x[i]",
     ),
     (
         "RLF601",
         """
         old = nn.utils.parameters_to_vector(net.parameters()).detach().numpy()
+        def wrapped(x, *others):
+            return torch.autograd.Variable(x, *others)
         for share in 0.5 ** np.arange(2):
             new = old + «share¦float(share)» * old
-            nn.utils.vector_to_parameters(torch.from_numpy(new), net.parameters())
+            nn.utils.vector_to_parameters(wrapped(torch.from_numpy(new)), net.parameters())
             result = net(states)
         """,
     ),
@@ -305,6 +307,12 @@ def test_a_run_waits_for_a_batch_of_one_and_so_does_the_patched_one(batches, tmp
     result = run(SQUEEZED.format(batches), tmp_path, warm_torch)
     assert [fix.code for fix in result.fixed] == ["RLF608"]
     assert result.run.outcome is Outcome.CONFIRMED and result.run.after.steps > result.run.before.steps == 5
+
+
+def test_the_scalar_that_promotes_is_repaired_and_not_each_tensor_made_with_it(tmp_path, warm_torch):
+    [body] = [body for _, body in REPAIRED if "vector_to_parameters" in body]
+    fault, correction = (re.sub("«(.*?)¦(.*?)»", side, body) for side in (r"\1", r"\2"))
+    assert run(fault, tmp_path, warm_torch).drafts[0].text == program(correction)
 
 
 def test_a_batch_of_one_that_may_come_after_the_run_is_noted(tmp_path, warm_torch):
