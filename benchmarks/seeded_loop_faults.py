@@ -81,7 +81,8 @@ class Trainer:
         if ast.dump(ast.parse(repaired)) == ast.dump(ast.parse(self.text)):
             return Score.RESTORED, details
         if self.original is None:
-            return Score.EDITED if any(x.status is Status.FIXED for x in at_the_cause) else Score.MISSED, details
+            is_edited = any(x.status is Status.FIXED for x in at_the_cause)
+            return Score.EDITED if is_edited else Score.ADVISED if at_the_cause else Score.MISSED, details
         after = self.workshop.run(repaired)
         if learns_like(self.original, after) and (at_the_cause or not fault.is_latent):
             return Score.RESTORED, details

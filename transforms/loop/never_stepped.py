@@ -25,6 +25,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
+from itertools import dropwhile, takewhile
 
 from rlfix.kit.code import is_a, last_name, method_call, variable
 from rlfix.kit.facts import Backward, Clear, Facts, Ledger, Optimizer, Step, beside, ledgers
@@ -67,7 +68,7 @@ def _finding(facts: Facts, ledger: Ledger, optimizer: Optimizer) -> Iterator[Fin
     calls = [x for x in ledger.entries if isinstance(x, Backward) and held & ledger.training.graph(x).leaves]
     assumes = [Unhandled(held)]
     for call in calls[:8]:
-        step = _stand_in(ledger, call)
+        step = _stepped_twice(ledger, call) or _stand_in(ledger, call)
         if step is None or step.site is None:
             continue
         message = (
@@ -80,6 +81,7 @@ def _finding(facts: Facts, ledger: Ledger, optimizer: Optimizer) -> Iterator[Fin
         if clear and name and wrong and both and is_alone(clear, both[0]) and is_alone(step, both[1]):
             is_an_optimizer = any(last_name(target) == last_name(name.node) for target in targets)
             is_cleared_too = any(x.parameters & step.parameters for x in _leading_up_to(ledger, call))
+            is_cleared_too = is_cleared_too and step is not _stepped_twice(ledger, call)
             if is_an_optimizer and variable(name.node) and not is_cleared_too:
                 fix = [Rewrite(wrong, syntax.becomes(name.text))]
                 yield Finding(step.site, message, Kind.SAFE, fix, may_change=["feeds", "loss values"], assumes=assumes)
@@ -97,10 +99,20 @@ def _finding(facts: Facts, ledger: Ledger, optimizer: Optimizer) -> Iterator[Fin
 
 
 def _leading_up_to(ledger: Ledger, call: Backward) -> Iterator[Clear]:
-    for entry in beside(ledger.entries, call, -1):
-        if not isinstance(entry, Clear):
-            return
-        yield entry
+    earlier = dropwhile(lambda x: isinstance(x, Backward), beside(ledger.entries, call, -1))
+    return (x for x in takewhile(lambda x: isinstance(x, Clear), earlier) if isinstance(x, Clear))
+
+
+def _stepped_twice(ledger: Ledger, call: Backward) -> Step | None:
+    """Where several backward calls are followed by as many steps, the one in this call's turn, if it is a repeat."""
+    before = list(takewhile(lambda x: isinstance(x, Backward), beside(ledger.entries, call, -1)))
+    after = list(takewhile(lambda x: not isinstance(x, Clear), beside(ledger.entries, call, 1)))
+    later = list(takewhile(lambda x: isinstance(x, Backward), after))
+    steps = [x for x in takewhile(lambda x: isinstance(x, Step), after[len(later) :]) if isinstance(x, Step)]
+    if len(steps) < 2 or len(steps) != len(before) + 1 + len(later):
+        return None
+    own = steps[len(before)]
+    return own if any(x.optimizer == own.optimizer and x.site is not own.site for x in steps) else None
 
 
 def _stand_in(ledger: Ledger, call: Backward) -> Step | None:

@@ -34,6 +34,14 @@ COPYING = classifier(
     LOSS,
     "values = net(x)\ntargets = values.detach().clone()\ntargets[:, 0] = 1.0\nloss = F.mse_loss(values, targets)",
 )
+TWO_AT_ONCE = classifier(
+    BUILD,
+    BUILD + "\nother = nn.Linear(1, 1)\nsecond = torch.optim.SGD(other.parameters(), lr=0.1)",
+    CLEAR,
+    f"{CLEAR}\nsecond.zero_grad()",
+    f"{BACKWARD}\n{CLIP}\n{STEP}",
+    f"{BACKWARD}\nother(torch.ones(1)).pow(2).sum().backward()\n{STEP}\nsecond.step()",
+)
 
 # The rule, the right program, and the change that breaks it.
 REPAIRED = {
@@ -66,6 +74,8 @@ REPAIRED = {
     "wrong optimizer stepped": ("RLF706", ACTOR_CRITIC, "actor_optimizer.step", "critic_optimizer.step"),
     "target is the prediction": ("RLF721", COPYING, "values.detach().clone()", "values"),
     "target shares the prediction's memory": ("RLF721", COPYING, "values.detach().clone()", "values.detach()"),
+    "the second optimizer stepped twice": ("RLF706", TWO_AT_ONCE, STEP, "second.step()"),
+    "the first optimizer stepped twice": ("RLF706", TWO_AT_ONCE, "second.step()", STEP),
     "optimizer over the target": ("RLF707", ACTOR_CRITIC, "Adam(self.critic.", "Adam(self.slow."),
     "softmax into cross_entropy": ("RLF710", CLASSIFIER, "entropy(net(x)", "entropy(net(x).softmax(1)"),
     "softmax in forward": ("RLF710", CLASSIFIER, "self.head(self.body(x))", "F.softmax(self.head(self.body(x)), 1)"),
