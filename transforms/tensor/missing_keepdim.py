@@ -123,6 +123,8 @@ def _is_misaligned(facts: Facts, meeting: Applied, reduction: Node, reduced: Nod
         return False
     if meeting.raised(*SIZE_ERRORS) or cannot_broadcast(whole.shape, reduction.shape):
         return True
+    if whole.shape and len(whole.shape) > 2 and isinstance(whole.shape[0], str):
+        return True  # the batch is lined up with another axis, as it is in no symmetric matrix
     if not ends_in_features(whole) or (whole.rank or 2) != 2 or axes != (1,) or (whole.shape and whole.shape[1] == 1):
         return False
     if whole.shape and whole.shape[0] is not None:

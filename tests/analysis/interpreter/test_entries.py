@@ -167,6 +167,25 @@ def _():
     return net, torch
 app.run()
 """
+SAMPLER = """\
+from torch.utils.data.sampler import BatchSampler, SubsetRandomSampler
+net, states, returns = nn.Linear(4, 1), torch.ones(64, 4), torch.ones(64)
+for rows in BatchSampler(SubsetRandomSampler(range(64)), 8, False):
+    F.mse_loss(net(states[rows])HOLE, returns[rows]).backward()
+"""
+SLICES = """\
+net, states, returns, size = nn.Linear(4, 1), torch.ones(64, 4), torch.ones(64), int(sys.argv[1])
+for part in range(64 // size):
+    rows = slice(part * size, (part + 1) * size)
+    F.mse_loss(net(states[rows])HOLE, returns[rows]).backward()
+"""
+ATOMS = """\
+actions = int(sys.argv[1])
+net = nn.Linear(4, actions * 5)
+def learn(states):
+    scores = net(states).view(-1, actions, 5)
+    (scores - scores.mean(1HOLE)).pow(2).mean().backward()
+"""
 CRITICS = """\
 REGISTRY = {}
 def register(cls):
@@ -202,6 +221,9 @@ PROGRAMS = {
     "a minibatch": ({"train.py": HEAD + MINIBATCH}, "RLF202", ".squeeze(1)"),
     "a loader": ({"train.py": HEAD + LOADER}, "RLF202", ".squeeze(1)"),
     "a buffer of unknown size": ({"train.py": HEAD + BUFFER}, "RLF202", ".squeeze(1)"),
+    "a sampler's rows": ({"train.py": HEAD + SAMPLER}, "RLF202", ".squeeze(1)"),
+    "a slice object": ({"train.py": HEAD + SLICES}, "RLF202", ".squeeze(1)"),
+    "three axes of unknown size": ({"train.py": HEAD + ATOMS}, "RLF605", ", keepdim=True"),
     "a draw from a list": ({"train.py": HEAD + REPLAY}, "RLF201", ".mean()"),
     "pictures from nowhere": ({"train.py": HEAD + PICTURES}, "RLF201", ".mean()"),
     "a ModuleDict's attribute": ({"train.py": HEAD + NAMED_LAYERS}, "RLF501", ", device=x.device"),

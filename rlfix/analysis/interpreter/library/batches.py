@@ -134,7 +134,9 @@ def _usual_shape(name: str, arguments: Arguments, node: Node) -> tuple[Shape, st
 
 def _is_a_window(site: AnySite | None) -> bool:
     """`rows[start : start + size]`, where the size is not 1."""
-    bounds = site.node.slice if is_a(site, ast.Subscript) else None
+    bounds = definition(site.at(site.node.slice)).node if is_a(site, ast.Subscript) else None
+    if isinstance(bounds, ast.Call):  # `slice(start, end)`, which nobody spells out for one row
+        return True
     if site is None or not isinstance(bounds, ast.Slice) or not isinstance(bounds.lower, ast.Name) or not bounds.upper:
         return False
     end = definition(site.at(bounds.upper)).node

@@ -42,6 +42,8 @@ def call(machine: Machine, name: str, arguments: Arguments) -> Value | None:
     dataset = arguments.get(0, "dataset")
     if package == "torchvision.datasets" and last in _LABELLED and "target_transform" not in arguments.named:
         return some("dataset", [exactly("tuple", [machine.node("picture", device="cpu"), NUMBER])])
+    if name.startswith(_DATA) and last == "BatchSampler":
+        return some("iterator", [some("list", [NUMBER])])
     if not name.startswith(_DATA) or dataset is None:
         return None
     if last == "TensorDataset":

@@ -255,6 +255,11 @@ def _chain(machine: Machine, arguments: Arguments) -> Value:
     return Seq("iterator", content.sampled() if arguments.open else content)
 
 
+def _slice(machine: Machine, arguments: Arguments) -> Value:
+    bounds = [NONE, *arguments.positional] if len(arguments.positional) == 1 else arguments.positional
+    return exactly("slice", [*bounds, NONE, NONE, NONE][:3])
+
+
 def _sample(machine: Machine, arguments: Arguments) -> Value:
     items = containers.content_of(machine, arguments.first).items
     return containers.born(machine, some("list", items or [UNKNOWN], count_given(arguments.get(1, "k"))))
@@ -325,6 +330,7 @@ BUILTINS: dict[str, Builtin] = {
     "map": _map,
     "filter": lambda m, a: Seq("iterator", containers.content_of(m, a.get(1) or UNKNOWN).sampled()),
     "next": lambda m, a: containers.any_item(m, a.first),
+    "slice": _slice,
     "len": _len,
     "sum": _sum,
     "max": lambda m, a: _extreme(max, m, a),
