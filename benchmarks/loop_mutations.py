@@ -248,7 +248,7 @@ def storage(script: Script) -> Iterator[Change]:
     for call in script.calls("copy_"):
         loop = script.above(call, ast.For)
         if isinstance(loop, ast.For) and script.calls("parameters", within=loop.iter):
-            new = f"{receiver(call).removesuffix('.data')} = ({script.source(call.args[0])})"
+            new = f"{receiver(call).removesuffix('.data').removesuffix('.detach()')} = ({script.source(call.args[0])})"
             yield Change("idle-update", [script.replace(call, new)], is_latent=True)
     observed = (x.targets[0] for x in script.assignments if called(x.value) == "step")
     following = {ast.unparse(x.elts[0]) for x in observed if isinstance(x, ast.Tuple)}
@@ -267,8 +267,8 @@ def state_over_time(script: Script) -> Iterator[Change]:
         owner, dot, _ = receiver(step).rpartition(".")
         for made in script.assigning(receiver(step))[:1]:
             if made in script.optimizers and (dot or script.scope(made) in (script.tree, script.scope(step))):
-                schedule = f"{owner}{dot}decay = torch.optim.lr_scheduler.StepLR({receiver(step)}, 2, 0.1)"
-                stepping = script.after(step, f"{owner}{dot}decay.step()")
+                schedule = f"{owner}{dot}rate_schedule = torch.optim.lr_scheduler.StepLR({receiver(step)}, 2, 0.1)"
+                stepping = script.after(step, f"{owner}{dot}rate_schedule.step()")
                 yield Change(
                     "hasty-schedule",
                     [stepping, script.after(made, schedule), *script.importing_torch()],

@@ -85,14 +85,21 @@ def _may_add_parameters(facts: Facts, call: AnySite, is_followed: bool) -> bool:
 
 def _never_trained(facts: Facts, ledger: Ledger, strays: Parameters) -> Parameters:
     """Without those that are loaded or updated by hand, or that the source puts in an optimizer later."""
-    strays -= ledger.written | ledger.gradients_read
+    strays -= _written(ledger) | ledger.gradients_read
     if not facts.from_run:
         return strays
     seen = {act.path for act in acts(ledger.trace, Built)}
-    later = {node.path for other in ledgers(facts.source) for node in other.written}
+    later = {node.path for other in ledgers(facts.source) for node in _written(other)}
     for trace in facts.source.traces:
         later.update(node.path for act in acts(trace, Built) if act.path not in seen for node in act.parameters)
     return frozenset(node for node in strays if node.path not in later)
+
+
+def _written(ledger: Ledger) -> Parameters:
+    """A network that learns may be started as a copy of its twin. That freezes no part of it, as a checkpoint may."""
+    start = min((step.time for step in ledger.training.steps), default=0)
+    starts = [x for x in ledger.copies if x.time < start and x.source and not x.into.isdisjoint(ledger.owned)]
+    return NOTHING.union(*(x.into for x in ledger.copies if x not in starts))
 
 
 def _in(facts: Facts, ledger: Ledger, strays: Parameters) -> Iterator[Unowned]:

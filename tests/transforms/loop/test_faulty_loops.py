@@ -170,6 +170,16 @@ NEED_A_RUN = {
         "optimizer =",
         classifier("(net.parameters(), lr", "([*net.parameters()][:2], lr"),
     ),
+    "last layer sliced off a network that starts as its twin's copy": (
+        "RLF708",
+        "optimizer =",
+        classifier(
+            "(net.parameters(), lr",
+            "([*net.parameters()][:2], lr",
+            "total = 0",
+            "total = 0\nnet.load_state_dict(Net().state_dict())",
+        ),
+    ),
     "hasty schedule in an endless loop": (
         "RLF718",
         "schedule.step",
