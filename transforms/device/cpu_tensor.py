@@ -36,7 +36,7 @@ from collections.abc import Iterator
 
 from rlfix.kit.code import AnySite, has_stars, holders, is_a, keyword, method_call, variable
 from rlfix.kit.facts import FACTORIES, RANDOM_FACTORIES, Facts, Node, is_module, is_tensor, parameters, place_named
-from rlfix.kit.rule import Finding, Reading, Rewrite, Rule, advice, line_of, quoted, safe_if, syntax
+from rlfix.kit.rule import Finding, Insert, Reading, Rewrite, Rule, advice, line_of, quoted, safe_if, syntax
 
 from ._host import belongs_on_the_host, is_needed_on_host
 from ._in_scope import device_in_scope
@@ -90,7 +90,9 @@ def _is_sent_to_the_cpu(facts: Facts, node: Node) -> bool:
     return node.op == "cpu" or any(place_named(target) == "cpu" for target in targets)
 
 
-def _finding(case: Misplaced, site: AnySite, fix: Rewrite | None, choices: tuple[str | Reading, ...]) -> Finding:
+def _finding(
+    case: Misplaced, site: AnySite, fix: Rewrite | Insert | None, choices: tuple[str | Reading, ...]
+) -> Finding:
     message = f"{quoted(site)} is on the CPU, and meets a GPU tensor at {line_of(case.meeting, site)}."
     if fix is None:
         return advice(site, message, *choices, symptom=case.meeting, assumes=case.assumes)
@@ -98,12 +100,23 @@ def _finding(case: Misplaced, site: AnySite, fix: Rewrite | None, choices: tuple
 
 
 def _unmoved_module(facts: Facts, case: Misplaced, site: AnySite) -> Finding:
-    fix = _moved(site, device_in_scope(facts, site))
+    device = device_in_scope(facts, site)
+    fix = _beside_a_later_move(site, device) or _moved(site, device)
     made_by = next(node.path[: node.path.index(site) + 1] for node in case.history if site in node.path)
     if fix is None or may_move_weights(facts, made_by):
         return _finding(case, site, fix, _MOVE_THE_MODULE[:1])
     moved = Reading("Move the module. It is also run on CPU data, which then has to be moved too.", [fix])
     return _finding(case, site, None, (moved, "Or keep it on the CPU, and bring this input back with .cpu()."))
+
+
+def _beside_a_later_move(site: AnySite, device: str | None) -> Insert | None:
+    """The network that names the device may itself be moved only further down. Then this one is moved with it."""
+    name = variable(site.parent.node.targets[0]) if is_a(site.parent, ast.Assign) else None
+    for call in (x for x in site.scope.walk() if x.start > site.end and is_a(x.parent, ast.Expr)):
+        other = method_call(call, "to", "cuda")
+        if name and other and call.scope is site.scope and device == f"next({other.text}.parameters()).device":
+            return Insert(call.parent, name + call.text.removeprefix(other.text))
+    return None
 
 
 def _moved(site: AnySite, device: str | None) -> Rewrite | None:

@@ -7,7 +7,7 @@ import re
 from collections.abc import Collection, Iterator
 from weakref import WeakKeyDictionary
 
-from rlfix.kit.code import AnySite, Module, Site, call_of, is_a, is_builtin, variable
+from rlfix.kit.code import AnySite, Module, Site, call_of, is_a, is_builtin, places_in, variable
 from rlfix.kit.facts import Facts
 
 from ._versions import is_fallback
@@ -78,3 +78,12 @@ def method_calls(facts: Facts, names: Collection[str]) -> Iterator[tuple[Call, A
 
 def may_hold_tensors(module: Module) -> bool:
     return "torch" in module.text or ".backward(" in module.text or module.has_star_import
+
+
+def chosen_device(load: Call) -> str | None:
+    """The one variable in which the file has chosen between the GPU and the CPU before this call."""
+    places = places_in(load.at(load.module.tree))
+    earlier = (x for x in load.module.tree.body if isinstance(x, ast.Assign) and x.lineno < load.line)
+    choosing = (x for x in earlier if all(word in load.at(x).text for word in ("is_available()", "cuda", "cpu")))
+    names = [name for x in choosing if (name := variable(x.targets[0])) and len(places.bindings[name]) == 1]
+    return names[0] if len(names) == 1 else None

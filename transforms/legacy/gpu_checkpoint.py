@@ -16,14 +16,13 @@ Example:
 
 from __future__ import annotations
 
-import ast
 from collections.abc import Iterator
 
-from rlfix.kit.code import keyword, places_in, variable
+from rlfix.kit.code import keyword
 from rlfix.kit.facts import Facts
 from rlfix.kit.rule import Finding, Kind, Rewrite, Rule, advice, quoted, syntax
 
-from ._calls import Call, function_calls
+from ._calls import Call, chosen_device, function_calls
 
 _ERRORS = ("Attempting to deserialize object on a CUDA device",)
 
@@ -36,14 +35,11 @@ def find(facts: Facts) -> Iterator[Finding]:
 
 
 def _finding(load: Call) -> Finding:
-    path, places = load.at(load.node.args[0]), places_in(load.at(load.module.tree))
+    path, device = load.at(load.node.args[0]), chosen_device(load)
     message = f"{quoted(path)} was saved on a GPU, and there is none here."
-    earlier = (x for x in load.module.tree.body if isinstance(x, ast.Assign) and x.lineno < load.line)
-    choosing = (x for x in earlier if all(word in load.at(x).text for word in ("is_available()", "cuda", "cpu")))
-    names = [name for x in choosing if (name := variable(x.targets[0])) and len(places.bindings[name]) == 1]
-    if len(names) != 1:
+    if device is None:
         return advice(path, message, 'Give torch.load a map_location, such as "cpu".', symptom=load)
-    fix = Rewrite(load, lambda node: syntax.with_keyword(node, "map_location", names[0]))
+    fix = Rewrite(load, lambda node: syntax.with_keyword(node, "map_location", device))
     return Finding(path, message, Kind.SAFE, [fix], load)
 
 

@@ -4,7 +4,8 @@ Why it is wrong: since torch 2.6, `torch.load` reads only tensors and plain cont
 for a network.
 
 The fix: the call gets `weights_only=False`, which was the default. Such a load can run any code that the file holds, so
-use it only on files that you trust. Saving `state_dict()` needs no such trust.
+use it only on files that you trust. Saving `state_dict()` needs no such trust. If the program makes the same
+variable elsewhere with `.to(device)`, the call also gets `map_location=device`, so a file from a GPU loads without one.
 
 When it will not edit: only a load of the very path that the same file saves to is edited. If the source does not show
 that a network is saved there, rlfix waits for a run or a traceback.
@@ -21,12 +22,13 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
+from functools import partial
 
-from rlfix.kit.code import has_stars, keyword
+from rlfix.kit.code import has_stars, is_a, keyword, places_in, variable
 from rlfix.kit.facts import Facts, is_module
-from rlfix.kit.rule import Finding, Kind, Rewrite, Rule, line_of, quoted, syntax
+from rlfix.kit.rule import Finding, Kind, Rewrite, Rule, cst, line_of, quoted, syntax
 
-from ._calls import function_calls
+from ._calls import Call, chosen_device, function_calls
 
 _ERRORS = ("Weights only load failed",)
 
@@ -44,8 +46,23 @@ def find(facts: Facts) -> Iterator[Finding]:
                     f"{quoted(load)} refuses the whole object that {line_of(save, load)} saves. "
                     "With weights_only=False it can run code from the file, as it always could."
                 )
-                fix = Rewrite(load, lambda node: syntax.with_keyword(node, "weights_only", "False"))
-                yield Finding(load, message, Kind.SAFE, [fix])
+                yield Finding(load, message, Kind.SAFE, [Rewrite(load, partial(_trusting, _its_device(load)))])
+
+
+def _trusting(device: str | None, call: cst.Call) -> cst.Call:
+    trusting = syntax.with_keyword(call, "weights_only", "False")
+    return syntax.with_keyword(trusting, "map_location", device) if device else trusting
+
+
+def _its_device(load: Call) -> str | None:
+    """Where each other assignment to its variable puts the network, if that is the file's own choice of device."""
+    target = load.parent.node.targets[0] if isinstance(load.parent.node, ast.Assign) else None
+    if target is None or len(load.node.args) > 1 or keyword(load, "map_location"):
+        return None
+    others = [x.parent for x in places_in(load.scope).bindings[variable(target) or ""] if x.node is not target]
+    device = chosen_device(load)
+    are_moved = (is_a(x, ast.Assign) and x.text.endswith(f".to({device})") for x in others)
+    return device if others and all(are_moved) else None
 
 
 RULE = Rule("RLF436", "whole-network-load", find, errors=_ERRORS, oldest_torch=(1, 13))

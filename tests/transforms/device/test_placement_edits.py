@@ -113,6 +113,18 @@ SOUND = {
     "moved by type": unmoved("net.type(torch.cuda.FloatTensor if device.type == 'cuda' else torch.FloatTensor)"),
 }
 REPAIRED = {
+    "a network beside one that is moved further down": """\
+class Agent:
+    def __init__(self):
+        self.actor, self.use_cuda = nn.Linear(4, 4), torch.cuda.is_available()
+        self.critic = nn.Linear(4, 1)
+        if self.use_cuda:
+            self.actor.cuda()
+    def loss(self, x):
+        return self.critic(self.actor(x)).pow(2).mean()
+agent = Agent()
+train(agent.actor, agent.loss)
+""",
     "a constant": loss("w = torch.linspace(0, 1, 4)", "return (net(x) * w).mean()"),
     "an array that is refilled": loss(
         "array = np.zeros(4, dtype=np.float32)\nw = torch.from_numpy(array)",

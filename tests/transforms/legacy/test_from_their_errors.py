@@ -5,7 +5,7 @@ import zipfile
 
 import pytest
 import torch
-from support.editing import engine_with_run
+from support.editing import engine_with_run, repaired
 
 from rlfix.repair.rules.examples import PRELUDE, explanation
 from rlfix.repair.rules.registry import rule_by_code
@@ -14,9 +14,10 @@ from rlfix.repair.rules.result import Outcome
 TRAINS = "optimizer.zero_grad()\nnet(states).mean().backward()\noptimizer.step()\n"
 
 
-def saved_on_a_gpu(path):
+def saved_on_a_gpu(path, whole=False):
     """torch names the device of each storage in the pickle."""
-    torch.save(torch.nn.Linear(4, 1).state_dict(), path)
+    network = torch.nn.Linear(4, 1)
+    torch.save(network if whole else network.state_dict(), path)
     with zipfile.ZipFile(path) as archive:
         parts = {name: archive.read(name) for name in archive.namelist()}
     with zipfile.ZipFile(path, "w") as archive:
@@ -39,3 +40,23 @@ def test_rows_that_only_a_run_shows_to_differ(tmp_path, warm_torch):
     (tmp_path / "train.py").write_text(PRELUDE + body + TRAINS)
     result = engine_with_run(tmp_path, warm_torch).repair()
     assert result.run.outcome is Outcome.CONFIRMED and result.drafts[0].text.count("dtype=object") == 1
+
+
+RESUMES = """\
+device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+if os.path.exists("net.pt"):
+    model = torch.load("net.pt")
+else:
+    model = nn.Linear(4, 1){}
+torch.save(model, "net.pt")
+"""
+
+
+@pytest.mark.parametrize("move", [".to(device)", ""])
+def test_a_whole_network_is_loaded_where_a_new_one_would_be_put(move, tmp_path, monkeypatch):
+    text = repaired(f"import os\n{PRELUDE}{RESUMES.format(move)}", tmp_path).text
+    assert "weights_only=False" in text and ("map_location" in text) == bool(move)
+    if move:
+        monkeypatch.chdir(tmp_path)
+        saved_on_a_gpu(tmp_path / "net.pt", whole=True)
+        exec(text, {})
