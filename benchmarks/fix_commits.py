@@ -6,7 +6,7 @@ FOLDER holds a clone, with its history, of each repository of fix_commits.toml a
 written. A fault is found if a finding outside the legacy family lies on its lines at the parent commit, or has a patch
 that moves a statement from or to them. It remains if the same rule still reports those places after the fix.
 
-A third of the commits is held out, to be scored once, at the end. --held-out runs that third instead of the others.
+Some commits are held out, to be scored once. --held-out runs those instead of the others.
 """
 
 from __future__ import annotations
