@@ -13,7 +13,7 @@ from rlfix.analysis.autograd.graph import NOTHING, Edge, Graph, Parameters, Trai
 from rlfix.analysis.facts import Facts
 from rlfix.analysis.faults.stale_causes import diagnoses
 from rlfix.analysis.model.operations import CARRIERS, REGRESSION_LOSSES
-from rlfix.analysis.model.trace import Backward
+from rlfix.analysis.model.trace import Backward, Loan
 from rlfix.analysis.model.values import Node
 
 Role = Literal["weight", "target"]
@@ -45,7 +45,9 @@ class _Search:
 
     def constants(self) -> Iterator[Constant]:
         fed = {call.path: (call, moved) for calls in self.training.feeds.values() for call, moved in calls.items()}
+        loans = list(self.training.trace.every(Loan))
         for backward, moved in fed.values():
+            moved |= {loan.owner for loan in loans if loan.borrower in moved}  # a worker's copy of a shared network
             graph = self.training.graph(backward)
             sure = graph.reached()
             for node in (node for node in graph.inner if len(graph.inputs(node)) == 2):

@@ -186,6 +186,24 @@ def learn(states):
     scores = net(states).view(-1, actions, 5)
     (scores - scores.mean(1HOLE)).pow(2).mean().backward()
 """
+ROLLOUT = """\
+import gym
+env, actor, critic = gym.make(sys.argv[1]), nn.Linear(4, 2), nn.Linear(4, 1)
+states, actions = [], []
+while True:
+    states.append(env.reset())
+    actions.append(env.action_space.sample())
+    if random.random() < 0.1:
+        batch = torch.from_numpy(np.vstack(states))
+        chosen = torch.tensor(np.array(actions) if actions[0].dtype == np.int64 else np.vstack(actions))
+        scores = torch.distributions.Categorical(logits=actor(batch)).log_prob(chosen)
+        (-scores * critic(batch).detach()HOLE).mean().backward()
+        states, actions = [], []
+"""
+DRAWN = """\
+from torch.utils.tensorboard import SummaryWriter
+SummaryWriter().add_graph(nn.Linear(4, 2).cuda(), torch.ones(3, 4)HOLE)
+"""
 CRITICS = """\
 REGISTRY = {}
 def register(cls):
@@ -224,6 +242,8 @@ PROGRAMS = {
     "a sampler's rows": ({"train.py": HEAD + SAMPLER}, "RLF202", ".squeeze(1)"),
     "a slice object": ({"train.py": HEAD + SLICES}, "RLF202", ".squeeze(1)"),
     "three axes of unknown size": ({"train.py": HEAD + ATOMS}, "RLF605", ", keepdim=True"),
+    "a rollout that a loop fills and empties": ({"train.py": HEAD + ROLLOUT}, "RLF202", ".squeeze(1)"),
+    "a graph for TensorBoard": ({"train.py": HEAD + DRAWN}, "RLF501", ".cuda()"),
     "a draw from a list": ({"train.py": HEAD + REPLAY}, "RLF201", ".mean()"),
     "pictures from nowhere": ({"train.py": HEAD + PICTURES}, "RLF201", ".mean()"),
     "a ModuleDict's attribute": ({"train.py": HEAD + NAMED_LAYERS}, "RLF501", ", device=x.device"),

@@ -33,7 +33,8 @@ _LAYERS = {"linear": 2, "conv1d": 3, "conv2d": 4, "conv_transpose2d": 4}  # with
 
 def complete(machine: Machine, node: Node, name: str, arguments: Arguments) -> None:
     """Gives the result of an operation the shape that it usually has, as far as its own is open."""
-    if machine.surveying or (node.shape is not None and node.shape[:1] != (None,) and name != "gather"):
+    is_open = node.shape is None or node.shape[:1] == (None,)
+    if machine.surveying or not (is_open or name == "gather" or name in _JOINING_ROWS):
         return
     if name in _JOINING_ROWS:
         collect(machine, node, arguments.first, arguments.get(1, "dim", "axis"))
@@ -50,11 +51,13 @@ def collect(machine: Machine, node: Node, items: Value | None, axis: Value | Non
     """What is made of a list that a loop has filled, or that was drawn from one, has a row for each item."""
     if not isinstance(items, Seq) or machine.surveying or (axis is not None and integer(axis) != 0):
         return
-    length = machine.length(items)
-    if length == 1:
+    is_growing = items.filled_at is not None and bool(items.filled_at.loops())  # a loop is only followed twice
+    if machine.length(items) == 1 and not is_growing:
         node.is_a_batch = node.is_a_batch if "cat" in node.op else False
-    elif not items.content.exact and items.kind != "size" and machine.may_suppose():
+    elif (is_growing or not items.content.exact) and items.kind != "size" and machine.may_suppose():
         node.is_a_batch = True
+        if node.shape and node.shape[0] == 1 and not _is_acting(node.path):
+            node.shape = (None, *node.shape[1:])
         _name_the_rows(machine, node)
 
 

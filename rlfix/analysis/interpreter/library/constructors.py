@@ -119,7 +119,7 @@ def from_data(machine: Machine, name: str, arguments: Arguments, device: Place) 
         node.graph, node.leaf = False, False  # they take no requires_grad, and several arguments are sizes
     node.inputs = tuple(nodes_in(data)) if data else ()
     # A caller that hands over what is no tensor yet may as well be giving one step of an environment.
-    node.take_rows_from([x for x in node.inputs if x.site is not None])
+    node.take_rows_from([x for x in node.inputs if x.site or x.op != "unknown"])
     batches.collect(machine, node, data)
     if name == "as_tensor" and isinstance(data, Node) and data.graph is None:
         node.graph = None

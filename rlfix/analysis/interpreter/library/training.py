@@ -105,6 +105,8 @@ def distribution_method(machine: Machine, distribution: Instance, name: str, arg
         value = arguments.get(0, "value") or UNKNOWN
         given = shapes.shape_of(value)
         shape = shapes.broadcast(batch, given[:-1] if given and kind in _OF_VECTORS else given)
+        if shape is None and batch and machine.supposes("shape", "a distribution is asked about values of its shape"):
+            shape = batch
         if kind == "Categorical":  # its actions only pick, and pass no gradient
             placement.common_device(machine, "gather", [parameters, *nodes_in(value)])
         else:

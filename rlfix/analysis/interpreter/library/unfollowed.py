@@ -20,6 +20,7 @@ from rlfix.analysis.model.values import (
     Seq,
     Value,
     exactly,
+    is_module,
 )
 
 # These only show or save what they are given.
@@ -43,6 +44,8 @@ def function(machine: Machine, name: str, arguments: Arguments) -> Node:
 
 
 def method(machine: Machine, receiver: Value, name: str, arguments: Arguments) -> Node:
+    if name == "add_graph" and is_module(arguments.first) and isinstance(given := arguments.get(1), Node):
+        machine.call(arguments.first, Arguments([given]))  # TensorBoard traces it
     if name in _LOGGING_METHODS:
         return machine.opaque([receiver, *arguments.all], with_objects=False)
     result = call(machine, [receiver], arguments, changes=name != "__init__")

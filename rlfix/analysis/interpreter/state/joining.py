@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Iterable, Sequence
 
+from rlfix.analysis.code.module import AnySite, is_a
 from rlfix.analysis.interpreter.state.machine import Machine, Writes
 from rlfix.analysis.model.operations import FACTORIES
 from rlfix.analysis.model.values import (
@@ -100,6 +102,8 @@ def _take_the_worse_path(machine: Machine, joined: Node, nodes: list[Node]) -> N
     if stand_in := _stand_in(nodes):
         joined.device = "cpu"
         joined.shape = stand_in.shape if all(x.shape == () for x in nodes if x is not stand_in) else joined.shape
+    if _asks_what_it_holds(machine.site):
+        return
     column = next((node.shape for node in nodes if node.rank == 2 and node.shape and node.shape[1] == 1), None)
     is_at_odds = column and any(node.rank == 1 for node in nodes)
     if is_at_odds and machine.supposes("shape", "the branch that gives a column is taken", joined):
@@ -111,6 +115,11 @@ def _take_the_worse_path(machine: Machine, joined: Node, nodes: list[Node]) -> N
     unreduced = _left_unreduced(nodes)
     if unreduced and machine.supposes("shape", "the branch that does not reduce the loss is taken", joined):
         joined.shape = unreduced.shape
+
+
+def _asks_what_it_holds(choice: AnySite | None) -> bool:
+    """Then each side is for another kind of data, as for discrete and for continuous actions."""
+    return is_a(choice, ast.IfExp) and not choice.module.words(choice.node.test).isdisjoint(("dtype", "ndim", "shape"))
 
 
 def _picks_the_device(nodes: list[Node]) -> bool:
