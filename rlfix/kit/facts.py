@@ -69,7 +69,7 @@ from rlfix.analysis.model.values import (
 from rlfix.analysis.queries.applied import Applied, Operand, applied, failures, is_proven
 from rlfix.analysis.queries.batch_fields import loop_over_one_field
 from rlfix.analysis.queries.ledgers import ledgers
-from rlfix.analysis.queries.new_tensors import has_no_graph, is_fresh
+from rlfix.analysis.queries.new_tensors import has_no_graph, is_fresh, updates_an_array
 from rlfix.analysis.queries.only_logged import is_only_reported
 from rlfix.analysis.queries.shared_memory import ARRAY_VIEWS, Uses, memory_of, shares_memory_with, uses_in
 from rlfix.analysis.queries.tensor_by_use import branches_around, owns_tensor_data, tested_for_tensor

@@ -28,7 +28,7 @@ import ast
 from collections.abc import Iterator
 
 from rlfix.kit.code import AnySite, Site, mentions
-from rlfix.kit.facts import FLOATS, Facts, Node, roles
+from rlfix.kit.facts import FLOATS, Facts, Node, roles, updates_an_array
 from rlfix.kit.faults import NUMPY_ERRORS
 from rlfix.kit.rule import Finding, Kind, Reading, Rewrite, Rule, advice, quoted, syntax
 
@@ -41,7 +41,9 @@ def find(facts: Facts) -> Iterator[Finding]:
         left, right = operation.at(operation.node.left), operation.at(operation.node.right)
         for array, other in ((left, right), (right, left)):
             if _is_an_array(facts, operation, array) and (tensors := _beyond_numpy(facts, operation, other)):
-                yield _finding(facts, operation, array, other, tensors[-1])
+                is_a_number = tensors[-1].shape == () and not tensors[-1].graph
+                if not (is_a_number and updates_an_array(facts, operation.statement)):  # RLF439 reads that number
+                    yield _finding(facts, operation, array, other, tensors[-1])
 
 
 def _beyond_numpy(facts: Facts, operation: AnySite, operand: AnySite) -> list[Node]:

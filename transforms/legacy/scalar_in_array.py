@@ -22,16 +22,17 @@ import ast
 from collections.abc import Iterator
 
 from rlfix.kit.code import AnySite, is_a
-from rlfix.kit.facts import Facts
+from rlfix.kit.facts import Facts, updates_an_array
 from rlfix.kit.rule import Finding, Kind, Rewrite, Rule, quoted, syntax
 
 _ERRORS = ("Concatenation operation is not implemented for NumPy arrays",)
+_ON_A_GPU = "device type tensor to numpy"
 
 
 def find(facts: Facts) -> Iterator[Finding]:
-    raised = facts.raised(*_ERRORS)
+    raised = facts.raised(*_ERRORS, _ON_A_GPU)
     update = raised.statement if raised else None
-    if not is_a(update, ast.AugAssign):
+    if not is_a(update, ast.AugAssign) or (facts.raised(_ON_A_GPU) and not updates_an_array(facts, update)):
         return
     tensors = {x: nodes for x in _operands(update.at(update.node.value)) if (nodes := facts.tensors(x))}
     if tensors and all(node.shape == () and node.graph is False for nodes in tensors.values() for node in nodes):

@@ -7,6 +7,7 @@ import ast
 from rlfix.analysis.autograd.graph import upstream
 from rlfix.analysis.autograd.roles import DETACHES
 from rlfix.analysis.code.module import AnySite, is_a
+from rlfix.analysis.code.scopes import definition
 from rlfix.analysis.facts import Facts
 from rlfix.analysis.model.calls import method_call
 from rlfix.analysis.model.operations import CASTS, MOVES
@@ -49,3 +50,9 @@ def is_fresh(facts: Facts, site: AnySite) -> bool:
 def _shares_its_source(value: Value) -> bool:
     """A view, the result of an in-place method, or a conversion that may have had nothing to do."""
     return isinstance(value, Node) and (value.op in MOVES or (value.base is not None and value.op not in DETACHES))
+
+
+def updates_an_array(facts: Facts, statement: AnySite) -> bool:
+    """Whether it is `x += ...` or the like for a NumPy array, so that its right side has to stay within NumPy."""
+    values = facts.values(definition(statement.at(statement.node.target))) if is_a(statement, ast.AugAssign) else []
+    return bool(values) and all(isinstance(x, Node) and x.kind == "array" for x in values)

@@ -60,3 +60,10 @@ def test_a_whole_network_is_loaded_where_a_new_one_would_be_put(move, tmp_path, 
         monkeypatch.chdir(tmp_path)
         saved_on_a_gpu(tmp_path / "net.pt", whole=True)
         exec(text, {})
+
+
+def test_a_scalar_on_the_gpu_is_read_as_a_number_too(tmp_path, warm_torch):
+    update = "import numpy as np\nx = np.zeros(6)\nsize = returns.cuda().norm()\nx += {} * returns.numpy()\n"
+    (tmp_path / "train.py").write_text(PRELUDE + update.format("size") + TRAINS)
+    result = engine_with_run(tmp_path, warm_torch, device="simulated").repair()
+    assert result.drafts[0].text == PRELUDE + update.format("size.item()") + TRAINS
