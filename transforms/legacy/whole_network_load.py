@@ -59,7 +59,10 @@ def _its_device(load: Call) -> str | None:
     target = load.parent.node.targets[0] if isinstance(load.parent.node, ast.Assign) else None
     if target is None or len(load.node.args) > 1 or keyword(load, "map_location"):
         return None
-    others = [x.parent for x in places_in(load.scope).bindings[variable(target) or ""] if x.node is not target]
+    bindings = places_in(load.scope).bindings[variable(target) or ""]
+    others = [
+        x.parent for x in bindings if x.node is not target and is_a(x.statement, ast.Assign) and x.scope is load.scope
+    ]
     device = chosen_device(load)
     are_moved = (is_a(x, ast.Assign) and x.text.endswith(f".to({device})") for x in others)
     return device if others and all(are_moved) else None

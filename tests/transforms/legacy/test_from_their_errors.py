@@ -44,6 +44,8 @@ def test_rows_that_only_a_run_shows_to_differ(tmp_path, warm_torch):
 
 RESUMES = """\
 device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+def evaluate(model):
+    return model(states)
 if os.path.exists("net.pt"):
     model = torch.load("net.pt")
 else:
