@@ -18,7 +18,9 @@ _BY_NAME = re.compile(
 )
 _QUOTED_NAME = re.compile(r"""['"]([^\W\d][\w.]*)[:'"]""")
 _DECORATED_CLASS = re.compile(r"^@(?!\S*dataclass).*\nclass ", re.M)
-_GPU = re.compile(r"""\.cuda\b|['"]cuda|\.to\([^()]*device|import.*Accelerator|lightning|stable_baselines3""")
+_GPU = re.compile(
+    r"""\.cuda\b(?!\.manual_seed)|['"]cuda|\.to\([^()]*device|import.*Accelerator|lightning|stable_baselines3"""
+)
 _TENSORS = re.compile(r"torch|autograd|Variable|backward\(|\.cuda\(|\.numpy\(")
 
 

@@ -72,8 +72,11 @@ def setting(name: str, default: object, is_fixed: bool = False) -> Setting:
 class Handle(Plain):
     """One of the few objects of other libraries that are told apart."""
 
-    of: Literal["file", "environment", "transition"]
+    of: Literal["file", "environment", "transition", "observation"]
     held: Value | None = None  # of a file: its path
+
+
+OBSERVATION = Handle("other", "observation")  # in the second reading: one sample, from an environment
 
 
 @dataclass(unsafe_hash=True, slots=True)

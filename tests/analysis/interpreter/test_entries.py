@@ -346,7 +346,57 @@ net = nn.Linear(4, 1)
 def learn(state, reward):
     (net(torch.tensor(state)) - reward).pow(2).backward()
 """
+ONE_STEP = """\
+import gym
+env, actor, critic = gym.make(sys.argv[1]), nn.Linear(4, 2), nn.Linear(4, 1)
+state = env.reset()
+while True:
+    chances = actor(torch.tensor(state)).softmax(-1)
+    policy, value = torch.distributions.Categorical(chances), critic(torch.tensor(state))
+    action = policy.sample()
+    state, reward, done, _ = env.step(action.numpy())
+    (-(policy.log_prob(action) + chances[action].log()) * (reward - value).detach()).mean().backward()
+"""
+EITHER_HEAD = """\
+layers = [nn.Linear(4, 8)]
+for depth in range(int(sys.argv[1])):
+    layers += [nn.Linear(8, 8)]
+if sys.argv[2]:
+    layers += [nn.Linear(8, 4)]
+else:
+    layers += [nn.Linear(8, 2)]
+nn.Sequential(*layers)(torch.ones(3, 4)).mean().backward()
+"""
+ONLY_SEEDED = """\
+torch.cuda.manual_seed_all(0)
+class Padded(nn.Linear):
+    def forward(self, x):
+        return torch.cat([torch.zeros(len(x), 1), x], 1)
+"""
+BESIDE_A_CONSTANT = """\
+steps = torch.cumprod(torch.linspace(0, 1, 9), 0)
+print(torch.cuda.is_available())
+nn.Linear(4, 2)(torch.randn(3, 4, device=steps.device)).mean().backward()
+"""
+UNTIL_DONE = """\
+net, scores = nn.Linear(4, 1), []
+optimizer = torch.optim.SGD(net.parameters(), lr=0.1)
+for episode in range(9):
+    while True:
+        scores.append(net(net(torch.ones(4)).expand(4)))
+        if random.random() < 0.1:
+            optimizer.zero_grad()
+            torch.cat(scores).sum().backward()
+            optimizer.step()
+            del scores[:]
+            break
+"""
 OTHERWISE = {
+    "an update that ends its loop": UNTIL_DONE,
+    "one step of an environment": ONE_STEP,
+    "a list of layers with either head": EITHER_HEAD,
+    "a program that only seeds CUDA": ONLY_SEEDED,
+    "the device of what was computed on the CPU": BESIDE_A_CONSTANT,
     "one state": ACTING,
     "a network's last layer": LOADED,
     "a buffer": BANK,

@@ -128,7 +128,8 @@ def repeat(machine: Machine, iterations: Sequence[Path], count: int | None, samp
             machine.frame.loops.append(Loop(on_break, on_continue))
             alive = land(machine, on_continue, iteration())
             machine.frame.loops.pop()
-            machine.guards = guards
+            if on_continue.arrivals:  # else the next iteration follows only the paths that did not break
+                machine.guards = guards
             growths.append(_growth(machine, on_continue.mark))
             if not alive:
                 break
@@ -136,6 +137,7 @@ def repeat(machine: Machine, iterations: Sequence[Path], count: int | None, samp
             is_idle = sampled and not machine.surveying and machine.operations - machine.repeated == unrepeated
             if is_idle and (machine.updates > updates or not _moved_tensors(machine, on_continue.mark)):
                 break
+    machine.guards = guards
     if sampled and machine.updates - updates > 1:
         machine.repeated = repeated + machine.operations - operations
     left_early = bool(on_break.arrivals)

@@ -9,10 +9,11 @@ from rlfix.analysis.code.scopes import definition
 from rlfix.analysis.interpreter.state.machine import Machine
 from rlfix.analysis.model import shapes
 from rlfix.analysis.model.arguments import Arguments
-from rlfix.analysis.model.operations import OPERATIONS
+from rlfix.analysis.model.operations import FACTORIES, OPERATIONS
 from rlfix.analysis.model.values import (
     BATCH,
     NONE,
+    OBSERVATION,
     Const,
     Node,
     Seq,
@@ -21,7 +22,9 @@ from rlfix.analysis.model.values import (
     Value,
     integer,
     is_sequence,
+    is_wide,
     nodes_in,
+    options,
     size_given,
 )
 
@@ -49,6 +52,8 @@ def complete(machine: Machine, node: Node, name: str, arguments: Arguments) -> N
 
 def collect(machine: Machine, node: Node, items: Value | None, axis: Value | None = None) -> None:
     """What is made of a list that a loop has filled, or that was drawn from one, has a row for each item."""
+    if items is not None and OBSERVATION in options(items):
+        node.is_a_batch = False
     if not isinstance(items, Seq) or machine.surveying or (axis is not None and integer(axis) != 0):
         return
     is_growing = items.filled_at is not None and bool(items.filled_at.loops())  # a loop is only followed twice
@@ -69,7 +74,7 @@ def pick(machine: Machine, part: Node, whole: Node, index: Value) -> Node:
     if is_sequence(first, "slice"):
         is_a_batch = _is_a_window(machine.site) or (all(x == NONE for x in first.items) and whole.is_a_batch)
     elif isinstance(first, Node):
-        is_a_batch = first.dtype not in ("bool", "uint8") and (first.rank == 1 or first.is_a_batch)
+        is_a_batch = first.dtype not in ("bool", "uint8") and _holds_several_indices(first)
     else:
         is_a_batch = (is_sequence(first, "list") and not first.content.exact) or (
             first == Const(...) and whole.is_a_batch
@@ -82,10 +87,16 @@ def pick(machine: Machine, part: Node, whole: Node, index: Value) -> Node:
     return part
 
 
+def _holds_several_indices(index: Node) -> bool:
+    """The action that a network has chosen is a vector only by supposition."""
+    is_drawn = index.kind == "array" or index.op in FACTORIES or is_wide(index.shape)
+    return bool(index.is_a_batch) or (index.rank == 1 and is_drawn)
+
+
 def part_of(machine: Machine, record: Value, index: Value | None = None) -> Node:
     """An item of something unknown. A fixed key usually picks one field of a batch, and a counter one sample."""
     part = machine.following([record])
-    if index is None or isinstance(index, Const | Seq) or (isinstance(index, Node) and index.rank == 1):
+    if index is None or isinstance(index, Const | Seq) or (isinstance(index, Node) and _holds_several_indices(index)):
         part.is_a_batch = True if machine.supposing and part.is_a_batch is None else part.is_a_batch
     else:
         part.is_a_batch = None

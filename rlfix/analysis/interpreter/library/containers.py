@@ -16,6 +16,7 @@ from rlfix.analysis.model.values import (
     NETWORK,
     NONE,
     NUMBER,
+    OBSERVATION,
     OTHER,
     UNKNOWN,
     Class,
@@ -92,7 +93,9 @@ def unpack(machine: Machine, value: Value, count: int, starred: int | None) -> l
             some("list", [UNKNOWN]) if index == starred else batches.part_of(machine, value) for index in range(count)
         ]
     if value == TRANSITION and count in (4, 5) and machine.supposes("shape", "an environment gives one reward a step"):
-        return [OTHER, *[NUMBER] * (count - 2), OTHER]
+        return [OBSERVATION, *[NUMBER] * (count - 2), OTHER]
+    if value == OBSERVATION and count == 2:  # with the information that gymnasium's reset adds
+        return [OBSERVATION, OTHER]
     content = content_of(machine, value)
     items = list(content.items)
     if starred is None and len(items) == count and (content.exact or content.length == count):

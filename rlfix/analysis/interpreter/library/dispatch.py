@@ -30,6 +30,7 @@ from rlfix.analysis.model.values import (
     ITEMS,
     NONE,
     NUMBER,
+    OBSERVATION,
     OTHER,
     TEXT,
     Bound,
@@ -57,6 +58,7 @@ _SPELLINGS = {
     "torch.nn.utils.clip_grad.clip_grad_norm": "torch.nn.utils.clip_grad_norm",
 }
 _ENVIRONMENT = Handle("other", "environment")
+_KNOWN_METHODS = (("file", "read"), ("environment", "step"), ("environment", "reset"))
 _CONSTANTS: dict[str, Value] = {"pi": NUMBER, "inf": NUMBER, "e": NUMBER, "newaxis": NONE}
 # These hand out no tensors of their own.
 _WITHOUT_TENSORS = {"math", "random", "time", "datetime", "os", "sys", "json", "re", "logging", "gym", "gymnasium"}
@@ -107,7 +109,7 @@ def attribute(machine: Machine, owner: Value, name: str) -> Value:
         return containers.lookup(machine, owner, Const(name))  # one of the dicts that allow this
     if isinstance(owner, (Seq, Table)):
         return Bound(owner, name)
-    if isinstance(owner, Handle) and (owner.of, name) in (("file", "read"), ("environment", "step")):
+    if isinstance(owner, Handle) and (owner.of, name) in _KNOWN_METHODS:
         return Bound(owner, name)
     if name in ("unwrapped", "env") and owner == _ENVIRONMENT:
         return owner
@@ -174,6 +176,8 @@ def _method(machine: Machine, receiver: Value, name: str, arguments: Arguments) 
         return _object_method(machine, receiver, name, arguments)
     if isinstance(receiver, Handle):
         _foreign(machine, arguments)
+        if name == "reset":
+            return OBSERVATION if machine.supposing else OTHER
         return containers.TRANSITION if receiver == _ENVIRONMENT else receiver  # a file stands for its text too
     if texts.is_text(receiver):
         is_read = name in ("open", "read_text")

@@ -122,6 +122,8 @@ def forward(machine: Machine, layer: Instance, arguments: Arguments) -> Value:
         return machine.call(layer.slots["module"], _scattered(machine, arguments))
     if name == "Sequential" and isinstance(stages := layer.slots.get(ITEMS), Seq):
         for stage in stages.items:
+            if not stages.content.exact and isinstance(value, Node) and value.shape and stage is not stages.items[0]:
+                value.shape = (*value.shape[:1], *[None] * (len(value.shape) - 1))  # another layer may come between
             value = machine.call(stage, Arguments([value]))
         if not stages.content.exact and isinstance(value, Node):
             is_kept = machine.supposes("shape", "a list of layers ends with the last one added", value)

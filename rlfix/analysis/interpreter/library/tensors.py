@@ -150,7 +150,7 @@ def attribute(machine: Machine, tensor: Node, name: str) -> Value:
         return HAS_GPU
     if name == "is_cuda" and tensor.device == "cpu" and machine.supposing:
         return NO_GPU  # or a branch on it would be taken for a switch that is on
-    if tensor.kind == "unknown":
+    if tensor.kind == "unknown" and (name, tensor.device) != ("device", "cpu"):
         return Bound(tensor, name)
     if name == "T":
         return apply(machine, "t", Arguments([tensor]))
@@ -277,7 +277,10 @@ def function(machine: Machine, name: str, arguments: Arguments) -> Value:
         if arguments.named.get("inplace") == Const(True) and isinstance(first, Node):
             return write(machine, f"{name}_", first, [])
         return apply(machine, name, arguments)
-    return machine.following(arguments.all)
+    result, places = machine.following(arguments.all), {x.device for x in operands(machine, arguments.all)}
+    if places == {"cpu"} and "device" not in arguments.named and not arguments.open:
+        result.device = "cpu"
+    return result
 
 
 def _with_indices(machine: Machine, values: Node) -> Seq:
