@@ -232,6 +232,9 @@ class Interpreter(Machine):
         if self.surveying or cls is None or not is_module_class(cls.external_base) or method.name == "__init__":
             return False
         importers = self.project.importers([self.module.path])
+        # One that is given nothing usually measures the layers, before they are moved.
+        if len(method.node.args.args) < 2 and not method.node.args.vararg and method.name != "forward":
+            return False
         if not importers.may_use_a_gpu(self.module.path):
             return False
         made = (x for followed in self._everyone for x in followed.constructed if x.cls)

@@ -391,7 +391,17 @@ for episode in range(9):
             del scores[:]
             break
 """
+MEASURING = """\
+device = torch.device("cuda")
+class Body(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer = nn.Linear(4, 2)
+    def width(self):
+        return self.layer(torch.zeros(1, 4)).numel()
+"""
 OTHERWISE = {
+    "a method that measures its layers": MEASURING,
     "an update that ends its loop": UNTIL_DONE,
     "one step of an environment": ONE_STEP,
     "a list of layers with either head": EITHER_HEAD,
