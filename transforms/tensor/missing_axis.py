@@ -121,4 +121,4 @@ def _inputs_at(facts: Facts, call: Applied) -> Iterator[Node]:
     return (x for other in applied(facts, call.op, succeeded=True) if other.site is call.site for x in other.inputs)
 
 
-RULE = Rule("RLF616", "missing-axis", find, errors=_ERRORS, is_immediate=True)
+RULE = Rule("RLF616", "missing-axis", find, errors=_ERRORS, is_immediate=True, needs_true_ranks=True)

@@ -261,6 +261,8 @@ class Interpreter(Machine):
         shared = partial(callers.shared_with_callers, self.project, function)
         kept = reach_of([*([] if on_gpu else arguments.positional), *shared()])
         forget_devices(self, entries.of_unknown_place(self, kept))
+        if not self.module.words(function.node).isdisjoint(("set_grad_enabled", "enable_grad")):
+            self.grad_enabled = None  # it switches gradients on because its callers may have them off
         result = self.call(function, arguments)
         reach = reach_of([result, *arguments.all, *shared()])
         self.leave(Gap(site=self.module.site(function.node), why="caller", exposed=frozenset(reach.nodes)))

@@ -400,7 +400,29 @@ class Body(nn.Module):
     def width(self):
         return self.layer(torch.zeros(1, 4)).numel()
 """
+SWITCHING_ON = """\
+class Agent:
+    def __init__(self):
+        self.actor, self.critic = nn.Linear(4, 2), nn.Sequential(nn.Linear(4, 4), nn.Linear(4, 1))
+        self.optimizer = torch.optim.SGD([*self.actor.parameters(), *self.critic.parameters()], lr=0.1)
+    def update(self, states, actions, returns):
+        advantages = returns - self.critic(states).squeeze(1)
+        torch.set_grad_enabled(True)
+        for epoch in range(4):
+            scores = torch.distributions.Categorical(logits=self.actor(states)).log_prob(actions)
+            self.optimizer.zero_grad()
+            (F.mse_loss(self.critic(states).squeeze(1), returns) - (scores * advantages).mean()).backward()
+            self.optimizer.step()
+        torch.set_grad_enabled(False)
+"""
+UNSEEN_ROWS = """\
+def score(samples):
+    chances = torch.rand(int(sys.argv[1]), requires_grad=True)
+    (samples * chances).log().sum(dim=1).mean().backward()
+"""
 OTHERWISE = {
+    "a function that switches gradients on": SWITCHING_ON,
+    "rows that meet a vector": UNSEEN_ROWS,
     "a method that measures its layers": MEASURING,
     "an update that ends its loop": UNTIL_DONE,
     "one step of an environment": ONE_STEP,
