@@ -417,7 +417,7 @@ class Agent:
 """
 UNSEEN_ROWS = """\
 def score(samples):
-    chances = torch.rand(int(sys.argv[1]), requires_grad=True)
+    chances = nn.Linear(4, int(sys.argv[1]))(torch.ones(4)).sigmoid()
     (samples * chances).log().sum(dim=1).mean().backward()
 """
 OTHERWISE = {
