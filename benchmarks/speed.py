@@ -84,16 +84,18 @@ def seconds(command: Sequence[str | Path], repeats: int = 1) -> float:
     return min(times)
 
 
-def peak_bytes(command: Sequence[str | Path]) -> int:
-    """The most that the process and its workers hold together. Pages that they share count for each."""
-    process, peak = psutil.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL), 0
+def peak_bytes(command: Sequence[str | Path]) -> tuple[int, int]:
+    """The most that one process holds, and that all hold together. Pages that they share count for each."""
+    process = psutil.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    of_one = of_all = 0
     while process.poll() is None:
         with suppress(psutil.NoSuchProcess):
-            peak = max(peak, sum(x.memory_info().rss for x in (process, *process.children(recursive=True))))
+            held = [x.memory_info().rss for x in (process, *process.children(recursive=True))]
+            of_one, of_all = max(of_one, *held), max(of_all, sum(held))
         time.sleep(0.05)
     if process.returncode not in (0, 1, 2):
         raise SystemExit(f"rlfix ended with status {process.returncode}")
-    return peak
+    return of_one, of_all
 
 
 def installed(requirement: str, environments: Path) -> Path:
@@ -156,9 +158,10 @@ def scaling(work: Path, repeats: int) -> None:
 
 def million_lines(code: Path, parsing: float, work: Path) -> None:
     count, start = math.ceil(1_000_000 / corpus.count_lines(code)), cpu_of_children()
-    peak = peak_bytes([*CHECK, copies(code, count, work)])
+    of_one, of_all = peak_bytes([*CHECK, copies(code, count, work)])
     own = cpu_of_children() - start
-    result = f"{own:.0f} s, {own / count / parsing:.1f} parses, {peak / 1e6:.0f} MB"
+    result = f"{own:.0f} s, {own / count / parsing:.1f} parses, {of_all / 1e6:.0f} MB"
+    result += f" in all and {of_one / 1e6:.0f} MB in one process"
     report(f"check of {count} copies", result, "the parses of one copy, and 500 MB")
 
 
