@@ -17,9 +17,10 @@ from rlfix.repair.rules.result import Proposal, Status
 from rlfix.repair.rules.rule import Finding, Import, Kind, Move, Reading, Rule
 from rlfix.repair.rules.settings import Settings
 from rlfix.repair.rules.syntax import CannotEdit
-from rlfix.sources.text.file import SourceError
+from rlfix.sources.text.file import Position, SourceError
 
 IsEnough = Callable[[Collection[Proposal]], bool]
+_Line = tuple[Path, int | None, int]
 
 
 def propose(
@@ -49,7 +50,7 @@ class _Proposer:
             explained = {place for proposal in found for place in _places(proposal)}
             for rule in rules:
                 try:
-                    asked = self._ask(reading, rule, supposing=reading is not facts)
+                    asked = self._ask(reading, rule, explained, supposing=reading is not facts)
                 except Exception as error:
                     return self._isolate(facts, rule, error)
                 proposals.update({(x.key, x.symptom): x for x in asked if explained.isdisjoint(_places(x))})
@@ -65,10 +66,12 @@ class _Proposer:
         if of_faults and not facts.from_run and facts.usual:
             yield facts.usual, of_faults
 
-    def _ask(self, facts: Facts, rule: Rule, supposing: bool = False) -> list[Proposal]:
+    def _ask(self, facts: Facts, rule: Rule, explained: set[_Line], supposing: bool) -> list[Proposal]:
         """One proposal for each place: the first, unless a later one outranks it."""
         by_site: dict[AnySite, Proposal] = {}
         for found in rule.find(facts):
+            if explained and _line_of(found.site.position) in explained:
+                continue  # before its patch is worked out
             finding, site = _lowered(facts, rule, found), found.site
             if supposing and not _has_a_patch(finding):
                 continue  # a supposed fault with no known remedy is too often no fault
@@ -153,8 +156,12 @@ def _as_usual(facts: Facts, rule: Rule, finding: Finding) -> Finding:
     return replace(finding, kind=kind, supposes=supposed)
 
 
-def _places(proposal: Proposal) -> set[tuple[Path, int | None, int]]:
-    return {(x.path, x.cell, x.line) for x in (proposal.position, proposal.symptom)}
+def _places(proposal: Proposal) -> set[_Line]:
+    return {_line_of(proposal.position), _line_of(proposal.symptom)}
+
+
+def _line_of(position: Position) -> _Line:
+    return position.path, position.cell, position.line
 
 
 def _was_raised(facts: Facts, rule: Rule, finding: Finding) -> bool:
