@@ -355,7 +355,7 @@ while True:
     policy, value = torch.distributions.Categorical(chances), critic(torch.tensor(state))
     action = policy.sample()
     state, reward, done, _ = env.step(action.numpy())
-    (-(policy.log_prob(action) + chances[action].log()) * (reward - value).detach()).mean().backward()
+    (-(policy.log_prob(action) + chances[action].log()) * (reward - value).detach()).backward()
 """
 EITHER_HEAD = """\
 layers = [nn.Linear(4, 8)]

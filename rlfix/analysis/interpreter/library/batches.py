@@ -31,6 +31,8 @@ from rlfix.analysis.model.values import (
 _OVER_CHOICES = ("gather", "max", "min", "argmax")
 _REDUCTIONS = ("sum", "mean", "std", "var", "prod", "logsumexp", "max", "min", "argmax", "argmin", "squeeze")
 _JOINING_ROWS = ("stack", "vstack", "cat", "concat", "concatenate", "array", "asarray")
+_OBSERVED = "<observation>"  # the `callee` of what is made of one
+_ADDING_AN_AXIS = {"unsqueeze", "view", "reshape", "getitem", "expand", "repeat", "expand_dims", "stack", "vstack"}
 _LAYERS = {"linear": 2, "conv1d": 3, "conv2d": 4, "conv_transpose2d": 4}  # with the rank of their usual input
 
 
@@ -53,7 +55,7 @@ def complete(machine: Machine, node: Node, name: str, arguments: Arguments) -> N
 def collect(machine: Machine, node: Node, items: Value | None, axis: Value | None = None) -> None:
     """What is made of a list that a loop has filled, or that was drawn from one, has a row for each item."""
     if items is not None and OBSERVATION in options(items):
-        node.is_a_batch = False
+        node.is_a_batch, node.callee = False, _OBSERVED
     if not isinstance(items, Seq) or machine.surveying or (axis is not None and integer(axis) != 0):
         return
     is_growing = items.filled_at is not None and bool(items.filled_at.loops())  # a loop is only followed twice
@@ -123,6 +125,9 @@ def _usual_shape(name: str, arguments: Arguments, node: Node) -> tuple[Shape, st
     given, is_along_a_row = shapes.shape_of(first), arguments.get(1, "dim") in (Const(1), Const(-1))
     if (name in _LAYERS or name in _OVER_CHOICES) and _rows(first) in (None, BATCH) and _is_acting(node.path):
         return None, ""
+    if (name in _LAYERS or name in _OVER_CHOICES) and _is_a_bare_observation(first):
+        weight = shapes.shape_of(arguments.get(1)) if name == "linear" else None
+        return weight and weight[:1], "an environment's observation is a vector"
     if name == "linear" and (weight := shapes.shape_of(arguments.get(1))) and given is None:
         return (_rows(first), weight[0]), "a layer whose input rlfix cannot see gets a batch of vectors"
     if name in _LAYERS and name != "linear" and given is None:
@@ -144,6 +149,16 @@ def _usual_shape(name: str, arguments: Arguments, node: Node) -> tuple[Shape, st
         if ranked and (not isinstance(ranked[0][0], int) or any(x.shape and x.is_a_batch for x in node.inputs)):
             return shapes.broadcast(*ranked), "the operands that rlfix cannot see fit their partners"
     return None, ""
+
+
+def _is_a_bare_observation(value: Value) -> bool:
+    """Whether it has not been given an axis for the batch."""
+    node = next(nodes_in(value, 1), None)
+    while node and node.is_a_batch is False and node.op.removeprefix("numpy.") not in _ADDING_AN_AXIS:
+        if node.callee == _OBSERVED:
+            return True
+        node = next(iter(node.inputs), None)
+    return False
 
 
 def _is_a_window(site: AnySite | None) -> bool:
