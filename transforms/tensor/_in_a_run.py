@@ -6,7 +6,7 @@ import ast
 from collections.abc import Iterator
 
 from rlfix.kit.code import AnySite, function_name, is_a, parameters_of, places_in, preceding, variable, writes
-from rlfix.kit.facts import FACTORIES, Applied, Facts, Node, element_count, failures, upstream
+from rlfix.kit.facts import FACTORIES, Applied, Facts, Node, Step, element_count, failures, upstream
 
 from ._lineage import given
 from ._sizes import has_one_rank, made_at
@@ -70,15 +70,16 @@ def made_for_a_full_batch(facts: Facts, call: Applied) -> list[tuple[Node, int, 
 
 def size_of_the_batch(facts: Facts, place: AnySite, size: int, axis: int = 0) -> str | None:
     """`x.size(0)` for the earliest variable that holds this batch at `place`."""
-    places = places_in(place.scope)
-    found = [
-        (node.time, name)
-        for name, reads in places.reads.items()
-        for read in reads
-        if (node := latest(facts, read)) and sizes(node)[axis : axis + 1] == (size,) and not node.leaf
-        if read.scope is place.scope and _holds_the_same(read, place)
-    ]
-    return f"{min(found)[1]}.size({axis})" if found else None
+    last_step = max((step.time for trace in facts.traces for step in trace.every(Step)), default=0)
+    found = []
+    for name, reads in places_in(place.scope).reads.items():
+        same = (x for x in reads if x.scope is place.scope and _holds_the_same(x, place))
+        seen = [(node.seen.get(x, 0), node) for x in same if (node := latest(facts, x))]
+        # A read further down has so far only seen the batch before.
+        time, node = max(seen, key=lambda pair: pair[0], default=(0, None))
+        if node and sizes(node)[axis : axis + 1] == (size,) and not node.leaf:
+            found.append((time < last_step, node.time, name))
+    return f"{min(found)[2]}.size({axis})" if found else None
 
 
 def _holds_the_same(read: AnySite, place: AnySite) -> bool:
