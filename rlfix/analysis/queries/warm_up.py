@@ -22,7 +22,8 @@ def warm_up(facts: Facts) -> str:
     number, site = max(bounds, key=lambda bound: bound[0], default=(0, None))
     if site is None or number < _LONG:
         return ""
-    value = "" if is_a(site, ast.Constant) else f", which is {number:,.0f}"
+    is_an_option = any(isinstance(value, Setting) for value in facts.values(site))  # the command may set it
+    value = "" if is_a(site, ast.Constant) else f", which is {number:,.0f}{' by default' * is_an_option}"
     return f"training seems to wait for {quoted(site)} at {line_of(site)} of {site.module.path.name}{value}"
 
 
