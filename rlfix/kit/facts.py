@@ -38,6 +38,7 @@ from rlfix.analysis.model.operations import (
     TYPED_CONSTRUCTORS,
     VARIABLE,
 )
+from rlfix.analysis.model.sizes import common_shape, element_count, is_wide
 from rlfix.analysis.model.trace import Backward, Clear, Event, Gap, Loan, Refusal, Step, Trace, Write
 from rlfix.analysis.model.values import (
     LIGHTNING_MODULE,
@@ -58,12 +59,9 @@ from rlfix.analysis.model.values import (
     Table,
     Value,
     agreed,
-    common_shape,
-    element_count,
     integer,
     is_module,
     is_tensor,
-    is_wide,
     nodes_in,
 )
 from rlfix.analysis.queries.applied import Applied, Operand, applied, failures, is_proven

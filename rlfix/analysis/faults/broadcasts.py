@@ -11,8 +11,9 @@ from rlfix.analysis.facts import Facts
 from rlfix.analysis.faults.pairing import UNCHANGED, Pairing, is_elementwise, pairing, square_of
 from rlfix.analysis.model.calls import operands_of
 from rlfix.analysis.model.operations import REGRESSION_LOSSES
+from rlfix.analysis.model.sizes import element_count
 from rlfix.analysis.model.trace import Backward
-from rlfix.analysis.model.values import BATCH, Node, element_count
+from rlfix.analysis.model.values import BATCH, Node
 
 _SUMS = {"add", "sub", "neg", *UNCHANGED}
 _AVERAGES = {"mean", "sum", "norm", "binary_cross_entropy", "binary_cross_entropy_with_logits"}

@@ -8,7 +8,8 @@ from rlfix.analysis.autograd import roles
 from rlfix.analysis.autograd.graph import upstream, value_inputs
 from rlfix.analysis.model import shapes
 from rlfix.analysis.model.operations import CASTS, MOVES, OPERATIONS, REGRESSION_LOSSES
-from rlfix.analysis.model.values import Node, element_count
+from rlfix.analysis.model.sizes import element_count
+from rlfix.analysis.model.values import Node
 
 Consumers = dict[Node, list[Node]]
 Pairing = Literal[

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from rlfix.analysis.code.module import AnySite
-from rlfix.analysis.model.values import Shape, known
+from rlfix.analysis.model.sizes import known
+from rlfix.analysis.model.values import Shape
 
 
 def line_of(thing: AnySite | None, seen_from: AnySite | None = None) -> str:

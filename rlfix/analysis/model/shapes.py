@@ -7,23 +7,8 @@ from collections.abc import Callable, Sequence
 from itertools import zip_longest
 
 from rlfix.analysis.model.arguments import Arguments
-from rlfix.analysis.model.values import (
-    NONE,
-    Const,
-    Content,
-    Node,
-    Seq,
-    Shape,
-    Size,
-    Value,
-    common_shape,
-    element_count,
-    integer,
-    is_number,
-    known,
-    options,
-    size_given,
-)
+from rlfix.analysis.model.sizes import common_shape, element_count, known, size_given
+from rlfix.analysis.model.values import NONE, Const, Content, Node, Seq, Shape, Size, Value, integer, is_number, options
 
 Rule = Callable[[Arguments], Shape]
 _WHOLE = Seq("slice", Content((NONE, NONE, NONE), 3))

@@ -7,8 +7,9 @@ from collections.abc import Iterable
 from rlfix.analysis.autograd.graph import Training
 from rlfix.analysis.autograd.ledger import Ledger, Optimizer
 from rlfix.analysis.model.acts import Network, acts
+from rlfix.analysis.model.sizes import known
 from rlfix.analysis.model.trace import Event
-from rlfix.analysis.model.values import Node, known
+from rlfix.analysis.model.values import Node
 from rlfix.repair.evidence.observation import Observation
 from rlfix.repair.evidence.process_run import Course
 from rlfix.repair.rules.health import Health, OptimizerHealth, ParameterHealth

@@ -9,8 +9,9 @@ from functools import cached_property
 from typing import TypeVar
 
 from rlfix.analysis.model.phrases import line_of
+from rlfix.analysis.model.sizes import element_count, known
 from rlfix.analysis.model.trace import Backward, Clear, Event, Step
-from rlfix.analysis.model.values import Node, element_count, known
+from rlfix.analysis.model.values import Node
 from rlfix.repair.evidence.comparison import is_close
 from rlfix.repair.evidence.observation import Observation
 from rlfix.repair.evidence.patch import Patch

@@ -11,20 +11,8 @@ from rlfix.analysis.interpreter.state.machine import Machine
 from rlfix.analysis.model import array_types, shapes
 from rlfix.analysis.model.arguments import Arguments
 from rlfix.analysis.model.operations import OPERATIONS, OVERWRITTEN
-from rlfix.analysis.model.values import (
-    NONE,
-    OTHER,
-    Bound,
-    External,
-    Node,
-    Seq,
-    Shape,
-    Value,
-    known,
-    nodes_in,
-    size_given,
-    some,
-)
+from rlfix.analysis.model.sizes import known, size_given
+from rlfix.analysis.model.values import NONE, OTHER, Bound, External, Node, Seq, Shape, Value, nodes_in, some
 
 _SIZED = {"zeros": 0, "ones": 0, "empty": 0, "full": 0, "random.random": 0, "random.standard_normal": 0}
 _SIZED |= {"random.randint": 2, "random.integers": 2, "random.uniform": 2, "random.normal": 2, "random.choice": 1}

@@ -10,6 +10,7 @@ from rlfix.analysis.interpreter.state.machine import Machine
 from rlfix.analysis.model import shapes
 from rlfix.analysis.model.arguments import Arguments
 from rlfix.analysis.model.operations import FACTORIES, OPERATIONS
+from rlfix.analysis.model.sizes import is_wide, size_given
 from rlfix.analysis.model.values import (
     BATCH,
     NONE,
@@ -22,10 +23,8 @@ from rlfix.analysis.model.values import (
     Value,
     integer,
     is_sequence,
-    is_wide,
     nodes_in,
     options,
-    size_given,
 )
 
 _OVER_CHOICES = ("gather", "max", "min", "argmax")

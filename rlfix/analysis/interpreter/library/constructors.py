@@ -9,6 +9,7 @@ from rlfix.analysis.model import shapes
 from rlfix.analysis.model.arguments import Arguments
 from rlfix.analysis.model.devices import dtype_named
 from rlfix.analysis.model.operations import TYPED_CONSTRUCTORS
+from rlfix.analysis.model.sizes import element_count, size_given
 from rlfix.analysis.model.values import (
     NONE,
     Const,
@@ -18,11 +19,9 @@ from rlfix.analysis.model.values import (
     Shape,
     Value,
     agreed,
-    element_count,
     integer,
     is_sequence,
     nodes_in,
-    size_given,
 )
 
 

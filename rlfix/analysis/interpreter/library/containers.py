@@ -9,6 +9,7 @@ from rlfix.analysis.interpreter.library.special_methods import call_special
 from rlfix.analysis.interpreter.state.joining import MAX_OPTIONS, join, samples
 from rlfix.analysis.interpreter.state.machine import Machine
 from rlfix.analysis.model.arguments import Arguments
+from rlfix.analysis.model.sizes import known
 from rlfix.analysis.model.values import (
     ANY_KEY,
     DEFAULT_FACTORY,
@@ -35,7 +36,6 @@ from rlfix.analysis.model.values import (
     Value,
     exactly,
     integer,
-    known,
     some,
 )
 

@@ -7,6 +7,7 @@ from rlfix.analysis.interpreter.state.machine import Machine
 from rlfix.analysis.model import networks, shapes
 from rlfix.analysis.model.arguments import Arguments
 from rlfix.analysis.model.operations import FUNCTIONAL, Operation
+from rlfix.analysis.model.sizes import known, size_given
 from rlfix.analysis.model.values import (
     ITEMS,
     NONE,
@@ -20,8 +21,6 @@ from rlfix.analysis.model.values import (
     Value,
     exactly,
     integer,
-    known,
-    size_given,
     some,
 )
 

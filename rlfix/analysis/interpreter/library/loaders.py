@@ -9,6 +9,7 @@ from rlfix.analysis.interpreter.state.machine import Machine
 from rlfix.analysis.model import shapes
 from rlfix.analysis.model.arguments import Arguments
 from rlfix.analysis.model.operations import Operation
+from rlfix.analysis.model.sizes import is_wide, size_given
 from rlfix.analysis.model.values import (
     NONE,
     NUMBER,
@@ -25,9 +26,7 @@ from rlfix.analysis.model.values import (
     Value,
     exactly,
     is_number,
-    is_wide,
     nodes_in,
-    size_given,
     some,
 )
 

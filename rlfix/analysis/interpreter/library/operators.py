@@ -16,6 +16,7 @@ from rlfix.analysis.model import array_types, shapes
 from rlfix.analysis.model.arguments import Arguments
 from rlfix.analysis.model.devices import place_named
 from rlfix.analysis.model.operations import Operation
+from rlfix.analysis.model.sizes import count_given
 from rlfix.analysis.model.values import (
     ANY_KEY,
     ITEMS,
@@ -39,7 +40,6 @@ from rlfix.analysis.model.values import (
     Setting,
     Table,
     Value,
-    count_given,
     integer,
     is_sequence,
     is_tensor,

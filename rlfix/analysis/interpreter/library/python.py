@@ -9,6 +9,7 @@ from rlfix.analysis.interpreter.state.exposure import expose
 from rlfix.analysis.interpreter.state.joining import join
 from rlfix.analysis.interpreter.state.machine import Machine
 from rlfix.analysis.model.arguments import Arguments
+from rlfix.analysis.model.sizes import count_given, size_as_value
 from rlfix.analysis.model.values import (
     ANY_KEY,
     CALLED_UNNAMED,
@@ -31,13 +32,11 @@ from rlfix.analysis.model.values import (
     Store,
     Table,
     Value,
-    count_given,
     exactly,
     integer,
     is_sequence,
     is_tensor,
     nodes_in,
-    size_as_value,
     some,
 )
 

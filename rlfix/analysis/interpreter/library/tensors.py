@@ -21,6 +21,7 @@ from rlfix.analysis.model.operations import (
     SHAPED_BY_OTHERS,
     Operation,
 )
+from rlfix.analysis.model.sizes import known, size_as_value
 from rlfix.analysis.model.trace import Backward, Clear, Loan, Write
 from rlfix.analysis.model.values import (
     NONE,
@@ -38,9 +39,7 @@ from rlfix.analysis.model.values import (
     agreed,
     exactly,
     integer,
-    known,
     nodes_in,
-    size_as_value,
     some,
 )
 

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from rlfix.analysis.code.module import AnySite, is_a
 from rlfix.analysis.interpreter.state.machine import Machine, Writes
 from rlfix.analysis.model.operations import FACTORIES
+from rlfix.analysis.model.sizes import common_shape
 from rlfix.analysis.model.values import (
     NUMBER,
     UNKNOWN,
@@ -19,7 +20,6 @@ from rlfix.analysis.model.values import (
     Seq,
     Value,
     agreed,
-    common_shape,
     is_number,
     nodes_in,
     options,
