@@ -27,6 +27,7 @@ _FOLLOW_FIRST = _names("""
     copy_ fill_ fill fill_diagonal_ expand_as view_as reshape_as resize_as_ is_same_size is_set_to result_type
     view reshape expand repeat tile resize_ narrow select unsqueeze roll topk split split_with_sizes tensor_split chunk
     unflatten multinomial one_hot pad interpolate dropout uniform_ normal_ constant_ bernoulli_ random_ pad_sequence
+    diagonal_scatter as_strided_scatter select_scatter slice_scatter
     ctc_loss _has_compatible_shallow_copy_type __deepcopy__
 """)
 # Even a 0-dim CPU tensor is refused: these have, or call what has, a device check in torch's native_functions.yaml.
@@ -36,9 +37,10 @@ _REFUSE_CPU_SCALARS = _names("""
     scatter_reduce scatter_reduce_ masked_scatter masked_scatter_ clamp_min clamp_min_ clamp_max clamp_max_
     logaddexp logaddexp2 nextafter gcd lcm isin bucketize searchsorted
     nll_loss cross_entropy huber_loss linear addmm addmm_ addmv addbmm baddbmm
+    addcdiv addcdiv_ mse_loss smooth_l1_loss binary_cross_entropy
 """)
 # These expand their arguments first, and an expanded CPU scalar is no scalar.
-_BROADCAST_FIRST = _names("mse_loss l1_loss smooth_l1_loss")
+_BROADCAST_FIRST = _names("l1_loss kron")
 _RECURRENT = _names("lstm gru rnn_tanh rnn_relu")
 _OVER_LISTS = ("_foreach_", "_fused_adam", "_fused_sgd", "_fused_adagrad", "_amp_foreach_")
 _IN_PLACE_OPERATORS = _names("""
@@ -120,6 +122,13 @@ same_device = _allowing(lambda tensor, gpu, args: False)
 _elementwise = _allowing(lambda tensor, gpu, args: tensor.dim() == 0)
 _in_place = _allowing(lambda tensor, gpu, args: tensor.dim() == 0 and not (args and tensor is args[0]))
 _broadcast_first = _allowing(lambda tensor, gpu, args: tensor.dim() == 0 and gpu[0].dim() == 0)
+
+
+def _scalar_only_at(position: int) -> Handler:
+    def is_allowed(tensor: Tensor, gpu: list[Tensor], args: Arguments) -> bool:
+        return tensor.dim() == 0 and not any(tensor is x for at, x in enumerate(args[:3]) if at != position)
+
+    return _allowing(is_allowed)
 
 
 def follow_first(func: Any, args: Arguments, kwargs: Keywords) -> Any:
@@ -218,6 +227,9 @@ _BY_NAME: dict[str, Handler] = {
     "index_put_": _set_item,
     **dict.fromkeys(("clamp", "clamp_", "clip", "clip_"), _clamp),
     **dict.fromkeys(("broadcast_tensors", "atleast_1d", "atleast_2d", "atleast_3d"), unchecked),
+    **dict.fromkeys(("addcmul", "addcmul_", "lerp", "lerp_"), _scalar_only_at(2)),
+    **dict.fromkeys(("logical_and", "logical_or"), _scalar_only_at(1)),
+    "binary_cross_entropy_with_logits": _scalar_only_at(0),
     "_pack_padded_sequence": _pack_or_pad,
     "_pad_packed_sequence": _pack_or_pad,
 }

@@ -56,7 +56,8 @@ def differentiate(func: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[
 @contextlib.contextmanager
 def shown_to_modes() -> Iterator[None]:
     """In torch 2.10 and older, `torch.autograd.backward` goes past every TorchFunctionMode."""
-    original = torch.autograd.backward
+    autograd = torch.autograd  # this may end as Python shuts down, when the name `torch` is already gone
+    original = autograd.backward
 
     @functools.wraps(original)
     def backward(tensors: Any, *args: Any, **kwargs: Any) -> Any:
@@ -66,11 +67,11 @@ def shown_to_modes() -> Iterator[None]:
         return handle_torch_function(backward, roots, tensors, **dict(zip(_AFTER_THE_ROOTS, args)), **kwargs)
 
     if "has_torch_function" not in original.__code__.co_names:
-        torch.autograd.backward = backward
+        autograd.backward = backward
     try:
         yield
     finally:
-        torch.autograd.backward = original
+        autograd.backward = original
 
 
 def _event(args: tuple[Any, ...], kwargs: dict[str, Any], accumulates: bool) -> dict[str, Any]:
