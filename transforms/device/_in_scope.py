@@ -12,12 +12,14 @@ from rlfix.kit.code import (
     bound_names,
     class_of,
     function_name,
+    is_a,
     is_main_guard,
     keyword,
     mentions,
     method_call,
     parameters_of,
     preceding,
+    reads,
     receiver_name,
     variable,
     writes,
@@ -36,6 +38,7 @@ from rlfix.kit.facts import (
     parameters,
     place_named,
 )
+from rlfix.kit.rule import Import
 
 from ._several_gpus import names_several_gpus
 
@@ -53,6 +56,15 @@ def device_in_scope(facts: Facts, site: AnySite) -> str | None:
     if names_several_gpus(facts, site):  # then only the other operand says which one is right
         return next(_tensors(facts, site), None) if in_layer else None
     return next((spelling for source in sources for spelling in source(facts, site)), None)
+
+
+def device_with_import(facts: Facts, site: AnySite) -> tuple[str | None, list[Import]]:
+    """The same, for a fix that can import the program's `device` rather than ask a network for its parameters."""
+    device = device_in_scope(facts, site)
+    is_roundabout = device is None or (device.startswith("next(") and not device.startswith("next(self"))
+    if is_roundabout and not names_several_gpus(facts, site) and (needed := _importable(facts, site)):
+        return needed.name, [needed]
+    return device, []
 
 
 def _is_in_a_module(facts: Facts, site: AnySite) -> bool:
@@ -102,6 +114,7 @@ def _devices(facts: Facts, site: AnySite) -> Iterator[str]:
     for use in sorted(uses, key=lambda use: use.scope is not site.scope):
         if (name := variable(use.node)) and _means_the_same(use, site, name) and _is_visible(name, site):
             yield name
+    yield from (name for name in _imported_as_the_gpu(facts, site.module) if _is_visible(name, site))
 
 
 def _accelerators(facts: Facts, site: AnySite) -> Iterator[str]:
@@ -129,6 +142,31 @@ def _set_to_the_gpu(facts: Facts, module: Module) -> Iterator[AnySite]:
     for assignment in module.every(ast.Assign):
         if Device("gpu") in _all_values(facts, assignment.at(assignment.node.value)):
             yield assignment.at(assignment.node.targets[0])
+
+
+def _offered(facts: Facts, module: Module) -> Iterator[tuple[ast.ImportFrom, str]]:
+    """Each `from config import ...`, with the variables of that file which name the GPU."""
+    for statement in (x.node for x in module.every(ast.ImportFrom) if is_a(x.parent, ast.Module)):
+        path = facts.project.find(module.path, statement.module or "", statement.level)
+        if origin := facts.project.readable(path) if path and path.suffix else None:
+            yield from ((statement, x.text) for x in _set_to_the_gpu(facts, origin) if is_a(x.scope, ast.Module))
+
+
+def _imported_as_the_gpu(facts: Facts, module: Module) -> Iterator[str]:
+    for statement, name in _offered(facts, module):
+        local = (alias.asname or alias.name for alias in statement.names if alias.name == name)
+        yield from (name for name in local if not module.rebinds(name))
+
+
+def _importable(facts: Facts, site: AnySite) -> Import | None:
+    """The variable with which other files move things, if this file imports from its file and leaves its name free."""
+    for statement, name in _offered(facts, site.module):
+        is_free = name not in {*bound_names(site.module.tree), *reads(site.at(site.module.tree))}
+        if is_free and statement.module and not statement.level and statement.lineno < site.line:
+            users = (x for trace in facts.source.traces if site.module in trace.modules for x in trace.modules)
+            if any(use.text == name for module in users for use in _given_as_the_gpu(facts, module)):
+                return Import(site, statement.module, name)
+    return None
 
 
 def _has_landed(value: Value) -> bool:

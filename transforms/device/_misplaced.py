@@ -20,12 +20,16 @@ from rlfix.kit.code import (
     variable,
 )
 from rlfix.kit.facts import (
+    JOINS,
     MOVED,
     NONE,
+    TYPED_CONSTRUCTORS,
     Facts,
     Node,
     Refusal,
+    Seq,
     Trace,
+    Value,
     is_module,
     is_tensor,
     one_per_place,
@@ -46,6 +50,7 @@ MIXED_ERRORS = (
     "Expected object of",
     "expected device",
 )
+_BROADCAST = ("add", "sub", "mul", "div")
 
 
 Cause = Literal["discarded move", "unregistered layer", "unmoved module", "module constant", "made on the CPU"]
@@ -62,7 +67,24 @@ class Misplaced:
     @property
     def certain(self) -> bool:
         """A stray of unknown shape may have no dimension, which most operations take from any device."""
-        return self.refusal.was_raised or self.stray.shape is not None or self.refusal.op in ("linear", "gather", "cat")
+        is_known = self.stray.shape is not None or any(map(self._has_an_axis, upstream([self.stray], self._as_wide)))
+        return self.refusal.was_raised or is_known or self.refusal.op in ("linear", "gather", *JOINS)
+
+    def _as_wide(self, node: Node) -> Iterable[Node]:
+        """The tensors whose axes this one has too."""
+        if node.op.endswith("_like"):
+            return (value for value in self._given(node) if isinstance(value, Node))
+        return node.inputs[:1] if node.op in ("setitem_", "detach") else node.inputs if node.op in _BROADCAST else ()
+
+    def _has_an_axis(self, node: Node) -> bool:
+        """Whatever the items of a list are, a tensor that is made of them has an axis for the list."""
+        given = self._given(node) if node.op in ("tensor", "as_tensor", *TYPED_CONSTRUCTORS) else []
+        is_listed = bool(given) and all(isinstance(x, Seq) and x.kind in ("list", "tuple") for x in given)
+        return bool(node.shape) or node.op in ("stack", "cat", "unsqueeze") or is_listed
+
+    def _given(self, node: Node) -> list[Value]:
+        call = node.site
+        return self.trace.values.get(call.at(call.node.args[0]), []) if is_a(call, ast.Call) and call.node.args else []
 
     @property
     def is_written(self) -> bool:
@@ -74,10 +96,15 @@ class Misplaced:
     def assumes(self) -> list[Claim]:
         return [Unmoved(self.history, until=self.refusal)]
 
+    def placed_by(self, node: Node) -> list[Node]:
+        """The tensors whose device it has. An index, or what is written into it, may come from any."""
+        sources = node.inputs[:1] if node.op in ("getitem", "setitem_", "copy_") else node.inputs
+        return [source for source in sources if source in self.history]
+
     @property
     def origins(self) -> list[Node]:
         """Where its history begins. A 0-dim tensor may stay on the CPU, so it counts only if there is nothing else."""
-        first = [node for node in self.history if not any(source in self.history for source in node.inputs)]
+        first = [node for node in upstream([self.stray], self.placed_by) if not self.placed_by(node)]
         return one_per_place([node for node in first if node.shape != ()] or first)
 
 

@@ -11,7 +11,7 @@ import ast
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from rlfix.kit.code import AnySite, Stack, is_a, variable
+from rlfix.kit.code import AnySite, Stack, is_a, method_call, variable
 from rlfix.kit.facts import (
     ARRAY_VIEWS,
     JOINS,
@@ -104,7 +104,7 @@ def _is_sound(facts: Facts, move: _Move, meeting: Stack) -> bool:
     uses, since = move.uses, move.tensor.time
     if uses.escape([move.tensor], since, move.takes_the_copy) or uses.escape(carried, since, lambda _: True):
         return False
-    if not all(_can_take_it(user, {move.tensor, *carried}) for user in users):
+    if not all(_can_take_it(user, {move.tensor, *carried}) or _reads_a_copy(uses, user) for user in users):
         return False
     return _stays_equal(facts, move, users, meeting)
 
@@ -133,6 +133,22 @@ def _can_take_it(user: Node, moved: set[Node]) -> bool:
     alike = {node.path for node in moved}
     others = (x for x in user.inputs if x not in moved and x.path not in alike)
     return not any(x.kind == "tensor" and x.device == "cpu" and (x.shape != () or user.op in JOINS) for x in others)
+
+
+def _reads_a_copy(uses: Uses, array: Node) -> bool:
+    """`x.cpu().numpy()` takes a GPU tensor too. The array then no longer shares its memory, which must not show."""
+    receiver = method_call(array.site, "numpy") if array.site else None
+    while receiver and not method_call(receiver, "cpu"):
+        receiver = method_call(receiver, "detach")
+    if receiver is None or uses.is_overwritten(array) or is_read_after_a_change(uses, array):
+        return False
+    return not uses.escape(uses.aliases(array), array.time, lambda _: True)
+
+
+def is_read_after_a_change(uses: Uses, array: Node) -> bool:
+    """Whether the tensor that the array was taken from changes while the array is in use."""
+    last = max((time for alias in uses.aliases(array) for time in alias.seen.values()), default=array.time)
+    return any(array.time < change.time < last for change in uses.changes(array.inputs[0]))
 
 
 def _stays_equal(facts: Facts, move: _Move, users: list[Node], meeting: Stack) -> bool:

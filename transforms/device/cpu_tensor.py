@@ -4,19 +4,21 @@ Why it is wrong: the operands of an operation must be on the same device, so PyT
 
 The fix: the constructor gets `device=`. `from_numpy` and typed constructors such as `FloatTensor` get `.to()` instead.
 So do random numbers, because the GPU would draw different ones, and so does a network that is never moved. The device
-is taken from a tensor or variable in scope, so the program still runs without a GPU. If the program names
-several GPUs, it is taken from the other operand.
+is taken from a tensor or variable in scope, or is imported with the file's other settings, so the program still runs
+without a GPU. If the program names several GPUs, it is taken from the other operand.
 
 Moving a tensor copies it. rlfix therefore moves it where it is created, or passed on, only if the source shows that
 every later use accepts a GPU tensor, and that no write has to reach the original or an array that shares its memory.
-Otherwise it moves the tensor at the operation that fails. A replay buffer stays on the CPU, and its samples are moved.
+Otherwise it moves the tensor at the operation that fails. A replay buffer stays on the CPU, and its samples are moved,
+unless the program keeps the rest of that buffer on the GPU.
 
 When it will not edit: if the tensor may be 0-dim, which PyTorch accepts from the CPU, rlfix waits for a run. It gives
 advice if:
 - only some layers of a network are on the CPU, or the network is also run on CPU data;
 - the program itself sent the tensor to the CPU;
 - the failing operation writes to a tensor that cannot be moved earlier;
-- nothing in scope names the device.
+- nothing in scope names the device;
+- one use of the tensor cannot be repaired, so that the program would fail in spite of a move at another.
 
 If the move has to be made in another file than the one that creates the tensor, both places are reported.
 
@@ -32,19 +34,21 @@ Example:
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from rlfix.kit.code import AnySite, has_stars, holders, is_a, keyword, method_call, variable
 from rlfix.kit.facts import FACTORIES, RANDOM_FACTORIES, Facts, Node, is_module, is_tensor, parameters, place_named
-from rlfix.kit.rule import Finding, Insert, Reading, Rewrite, Rule, advice, line_of, quoted, safe_if, syntax
+from rlfix.kit.rule import Change, Finding, Insert, Reading, Rewrite, Rule, advice, line_of, quoted, safe_if, syntax
 
 from ._host import belongs_on_the_host, is_needed_on_host
-from ._in_scope import device_in_scope
+from ._in_scope import device_in_scope, device_with_import
 from ._misplaced import MIXED_ERRORS, Misplaced, caused_by
 from ._moving import may_move_argument, may_move_as_made, may_move_weights
 from ._several_gpus import names_several_gpus
 
-_TAKE_A_DEVICE = {f"torch.{name}" for name in (*FACTORIES, "tensor", "as_tensor")}
+_FILLED_ALIKE = ("zeros_like", "ones_like", "empty_like", "full_like")
+_TAKE_A_DEVICE = {f"torch.{name}" for name in (*FACTORIES, *_FILLED_ALIKE, "tensor", "as_tensor")}
 _MOVE_THE_TENSOR = ("Move it with .to(device), or keep the other operand on the CPU too.",)
 _MOVE_THE_TARGET = (
     "Move it where it is created. It is modified in place here, so .to(device) here would only modify a copy.",
@@ -56,21 +60,48 @@ _MOVE_THE_MODULE = (
 )
 
 
+class _Fix(NamedTuple):
+    site: AnySite
+    changes: Sequence[Change]
+
+
 def find(facts: Facts) -> Iterator[Finding]:
     for case, site in caused_by(facts, "unmoved module"):
         yield _unmoved_module(facts, case, site)
-    for case, site in caused_by(facts, "made on the CPU"):
-        if kept := next((x for x in case.history if x.op == "parameter" or _is_sent_to_the_cpu(facts, x)), None):
+    # While one use of a tensor cannot be repaired, a move at another use leaves the program failing for its sake.
+    plans = (*facts.once(_plans), *facts.source.once(_plans))
+    stuck = {case.origins[0].site for case, _, fix in plans if fix is None and case.certain}
+    for case, site, fix in facts.once(_plans):
+        if kept := _kept_on_purpose(facts, case):
             choices = _MOVE_THE_MODULE if kept.op == "parameter" else _MOVE_THE_TENSOR
-            yield _finding(case, kept.site or case.meeting, None, choices)
-        elif case.is_written:
-            fix = _at_origin(facts, case) or _at_its_making(facts, case)
-            yield _finding(case, fix.site if fix else site, fix, _MOVE_THE_TARGET)
+            yield _finding(case, kept.site or case.meeting, (), choices)
+        elif fix is None or (site in stuck and not fix.site.contains(site)):
+            early = [] if case.is_written else _moving_it_early(facts, case)
+            yield _finding(case, site, (), (*early, *(_MOVE_THE_TARGET if case.is_written else _MOVE_THE_TENSOR)))
         else:
-            fix = _at_origin(facts, case) or _at_use(facts, case)
-            yield _finding(case, fix.site if fix else site, fix, _MOVE_THE_TENSOR)
-            if fix and not facts.from_run:
+            yield _finding(case, fix.site, fix.changes, ())
+            if not case.is_written and not facts.from_run:
                 yield from _in_the_file_that_makes_it(facts, case, fix.site)
+
+
+def _plans(facts: Facts) -> list[tuple[Misplaced, AnySite, _Fix | None]]:
+    """Each tensor that was made on the CPU, the place where it was, and its move."""
+    cases = caused_by(facts, "made on the CPU")
+    return [(case, site, None if _kept_on_purpose(facts, case) else _move(facts, case)) for case, site in cases]
+
+
+def _move(facts: Facts, case: Misplaced) -> _Fix | None:
+    return _at_origin(facts, case) or (_at_its_making if case.is_written else _at_use)(facts, case)
+
+
+def _kept_on_purpose(facts: Facts, case: Misplaced) -> Node | None:
+    return next((x for x in case.history if x.op == "parameter" or _is_sent_to_the_cpu(facts, x)), None)
+
+
+def _moving_it_early(facts: Facts, case: Misplaced) -> list[Reading]:
+    origin, *others = case.origins
+    move = _moved(facts, origin.site) if origin.site and not others and not origin.leaf else None
+    return [Reading("If nothing else needs it on the CPU, move it here.", move.changes)] if move else []
 
 
 def _in_the_file_that_makes_it(facts: Facts, case: Misplaced, repaired: AnySite) -> Iterator[Finding]:
@@ -78,9 +109,8 @@ def _in_the_file_that_makes_it(facts: Facts, case: Misplaced, repaired: AnySite)
     origin, *others = case.origins
     made = origin.site
     if made and not others and made.module is not repaired.module and not origin.leaf:
-        move = _moved(made, device_in_scope(facts, made))
-        early = [Reading("If nothing else needs it on the CPU, move it here.", [move])] if move else []
-        yield _finding(case, made, None, (*early, f"Or move it at {line_of(repaired, made)}, as `rlfix apply` does."))
+        late = f"Or move it at {line_of(repaired, made)}, as `rlfix apply` does."
+        yield _finding(case, made, (), (*_moving_it_early(facts, case), late))
 
 
 def _is_sent_to_the_cpu(facts: Facts, node: Node) -> bool:
@@ -90,23 +120,21 @@ def _is_sent_to_the_cpu(facts: Facts, node: Node) -> bool:
     return node.op == "cpu" or any(place_named(target) == "cpu" for target in targets)
 
 
-def _finding(
-    case: Misplaced, site: AnySite, fix: Rewrite | Insert | None, choices: tuple[str | Reading, ...]
-) -> Finding:
+def _finding(case: Misplaced, site: AnySite, fix: Sequence[Change], choices: tuple[str | Reading, ...]) -> Finding:
     message = f"{quoted(site)} is on the CPU, and meets a GPU tensor at {line_of(case.meeting, site)}."
-    if fix is None:
+    if not fix:
         return advice(site, message, *choices, symptom=case.meeting, assumes=case.assumes)
-    return Finding(site, message, safe_if(case.certain), [fix], case.meeting, assumes=case.assumes)
+    return Finding(site, message, safe_if(case.certain), fix, case.meeting, assumes=case.assumes)
 
 
 def _unmoved_module(facts: Facts, case: Misplaced, site: AnySite) -> Finding:
-    device = device_in_scope(facts, site)
-    fix = _beside_a_later_move(site, device) or _moved(site, device)
+    beside, move = _beside_a_later_move(site, device_in_scope(facts, site)), _moved(facts, site)
+    fix: Sequence[Change] = [beside] if beside else move.changes if move else ()
     made_by = next(node.path[: node.path.index(site) + 1] for node in case.history if site in node.path)
-    if fix is None or may_move_weights(facts, made_by):
+    if not fix or may_move_weights(facts, made_by):
         return _finding(case, site, fix, _MOVE_THE_MODULE[:1])
-    moved = Reading("Move the module. It is also run on CPU data, which then has to be moved too.", [fix])
-    return _finding(case, site, None, (moved, "Or keep it on the CPU, and bring this input back with .cpu()."))
+    moved = Reading("Move the module. It is also run on CPU data, which then has to be moved too.", fix)
+    return _finding(case, site, (), (moved, "Or keep it on the CPU, and bring this input back with .cpu()."))
 
 
 def _beside_a_later_move(site: AnySite, device: str | None) -> Insert | None:
@@ -119,17 +147,19 @@ def _beside_a_later_move(site: AnySite, device: str | None) -> Insert | None:
     return None
 
 
-def _moved(site: AnySite, device: str | None) -> Rewrite | None:
-    return Rewrite(site, syntax.calling("to", device)) if device else None
+def _moved(facts: Facts, site: AnySite, otherwise: str | None = None) -> _Fix | None:
+    device, imports = device_with_import(facts, site)
+    device = device or otherwise
+    return _Fix(site, [Rewrite(site, syntax.calling("to", device)), *imports]) if device else None
 
 
-def _at_origin(facts: Facts, case: Misplaced) -> Rewrite | None:
+def _at_origin(facts: Facts, case: Misplaced) -> _Fix | None:
     origin, *others = case.origins
     site = origin.site
     if others or not is_a(site, ast.Call) or not facts.callee(site).startswith("torch.") or keyword(site, "device"):
         return None
-    device = device_in_scope(facts, site)
-    if device is None or (not origin.leaf and belongs_on_the_host(facts, case, site)):
+    device, imports = device_with_import(facts, site)
+    if device is None or (not origin.leaf and belongs_on_the_host(facts, case, origin)):
         return None
     place: AnySite = site
     is_drawn = origin.op in RANDOM_FACTORIES and not origin.leaf
@@ -139,30 +169,32 @@ def _at_origin(facts: Facts, case: Misplaced) -> Rewrite | None:
         return None  # .to() would make the optimizer's tensor a copy
     else:
         # At the end of `from_numpy(x).float().unsqueeze(0)`, as a person would put it.
-        while isinstance(place.parent.node, ast.Attribute) and place.parent.parent in (x.site for x in case.history):
+        links = {link for node in case.history for link in (node.site, *node.seen)}
+        while isinstance(place.parent.node, ast.Attribute) and place.parent.parent in links:
             place = place.parent.parent
         fix = Rewrite(place, syntax.calling("to", device))
-    return fix if may_move_as_made(facts, place, case.refusal.path) else None
+    return _Fix(place, [fix, *imports]) if may_move_as_made(facts, place, case.refusal.path) else None
 
 
-def _at_its_making(facts: Facts, case: Misplaced) -> Rewrite | None:
+def _at_its_making(facts: Facts, case: Misplaced) -> _Fix | None:
     """A tensor that is written to is moved before it gets a name, so that all who hold it see the write."""
     made = case.stray.storage
     if made.site is None or not _may_move_where_assigned(facts, case, made):
         return None
-    return _moved(made.site, device_in_scope(facts, made.site))
+    return _moved(facts, made.site)
 
 
-def _at_use(facts: Facts, case: Misplaced) -> Rewrite | None:
+def _at_use(facts: Facts, case: Misplaced) -> _Fix | None:
     """As early as is proven, and at the latest where it is refused."""
     handed, path = _handed_over(case), case.refusal.path
-    places = [handed.site] if handed.site and _may_move_where_assigned(facts, case, handed) else []
+    early = (x for x in _line_to(case, handed) if not belongs_on_the_host(facts, case, x))
+    places = [x.site for x in early if x.site and _may_move_where_assigned(facts, case, x)]
     for call in path:
         is_refused_here = call is case.meeting
         places += (
             x for x in holders([call], handed)[::-1] if is_refused_here or may_move_argument(facts, x, call, path)
         )
-    fixes = (_moved(x, device_in_scope(facts, x) or _partner(facts, case, x)) for x in places if facts.tensors(x))
+    fixes = (_moved(facts, x, _partner(facts, case, x)) for x in places if facts.tensors(x))
     return next(filter(None, fixes), None)
 
 
@@ -171,11 +203,19 @@ def _handed_over(case: Misplaced) -> Node:
     return next((node for node in case.history if node.path != case.refusal.path), case.stray)
 
 
+def _line_to(case: Misplaced, node: Node) -> list[Node]:
+    """It and the tensors before it, for as long as each is made from one other alone; the earliest first."""
+    line = [node]
+    while len(sources := [x for x in case.placed_by(line[0]) if x.shape != ()]) == 1:
+        line.insert(0, sources[0])
+    return line
+
+
 def _may_move_where_assigned(facts: Facts, case: Misplaced, node: Node) -> bool:
     made, path = node.site, case.refusal.path
     if made is None or node.leaf or not isinstance(made.parent.node, ast.Assign):
         return False
-    is_at_hand = any(made.scope is call.scope and made.loops() == call.loops() for call in path)
+    is_at_hand = any(made.scope is call.scope and set(made.loops()) <= set(call.loops()) for call in path)
     return is_at_hand and not is_needed_on_host(facts, made) and may_move_as_made(facts, made, path)
 
 

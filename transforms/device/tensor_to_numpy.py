@@ -47,6 +47,8 @@ from rlfix.kit.rule import (
     syntax,
 )
 
+from ._moving import is_read_after_a_change
+
 _CONVERTING = {"array", "asarray", "mean", "sum", "std", "average", "stack", "vstack", "concatenate", "median"}
 _CONVERTING |= {"abs", "exp", "log", "sqrt", "square", "maximum", "minimum", "argmax"}
 _KEEP_THE_LINK = "Work on the tensor itself, with torch operations, or keep it on the CPU."
@@ -105,8 +107,7 @@ def _link(facts: Facts, call: AnySite, operand: AnySite) -> str:
             aliases, memory = uses.aliases(array), memory_of(tensor)
             if uses.is_overwritten(array) and _is_read_later(uses, memory, array):
                 return "A write to the array is meant to reach the tensor"
-            last = max(time for alias in aliases for time in alias.seen.values())
-            if any(array.time < change.time < last for change in uses.changes(tensor)):
+            if is_read_after_a_change(uses, array):
                 return "The array is read after the tensor has changed"
             if _is_state(memory) and uses.escape(aliases, array.time, lambda gap: gap.why != "caller"):
                 return "Code that is not followed may write to the tensor through the array"

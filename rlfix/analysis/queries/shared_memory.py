@@ -7,10 +7,12 @@ from collections.abc import Callable, Collection, Iterator
 from functools import partial
 
 from rlfix.analysis.code.module import AnySite, is_a
+from rlfix.analysis.code.scopes import preceding, variable, writes
 from rlfix.analysis.facts import Facts
+from rlfix.analysis.model.calls import method_call
 from rlfix.analysis.model.operations import OVERWRITTEN, TYPED_CONSTRUCTORS
 from rlfix.analysis.model.trace import Event, Gap, Step, Trace, Write
-from rlfix.analysis.model.values import Const, Node, Seq
+from rlfix.analysis.model.values import Const, Handle, Node, Seq
 
 _MAY_SHARE_AN_ARRAY = {"from_numpy", "as_tensor", *TYPED_CONSTRUCTORS}
 # With nothing to convert, these give the tensor itself.
@@ -98,7 +100,22 @@ def shares_memory_with(facts: Facts, tensor: Node) -> AnySite | None:
     is_listed = isinstance(given.node, ast.Constant | ast.List | ast.ListComp | ast.Tuple | ast.Starred)
     if is_listed or isinstance(given.node, ast.BinOp) or (values and all(_is_no_array(x, given) for x in values)):
         return None
-    return given
+    return None if _is_an_observation_read_once(facts, given) else given
+
+
+def _is_an_observation_read_once(facts: Facts, array: AnySite) -> bool:
+    """gym's environments must give a new array at every call. One that the program registers itself may not."""
+    name = variable(array.node)
+    binding = next((x for x in preceding(array) if name in writes(x)), None)
+    if not is_a(array, ast.Name) or not is_a(binding, ast.Assign) or binding.loops() != array.loops():
+        return False
+    env = method_call(binding.at(binding.node.value), "step", "reset")
+    kinds = {value.of if isinstance(value, Handle) else "" for value in facts.source.values(env)} if env else None
+    if kinds != {"environment"} or len(binding.node.targets) > 1 or facts.source.calls("register"):
+        return False
+    named = (x for x in array.scope.walk() if is_a(x, ast.Name) and x.node.id == name and x is not array)
+    others = (x for x in named if isinstance(x.node.ctx, ast.Load) or is_a(x.parent, ast.AugAssign))
+    return all(facts.source.tensors(use) for use in others)
 
 
 def _is_no_array(value: object, given: AnySite) -> bool:

@@ -28,10 +28,18 @@ def with_imports(project: Project, needs: Iterable[tuple[Path, str, str]]) -> Pr
     for path, package, name in sorted(set(needs)):
         module = project.module(path)
         if not name or module.imported_names.get(name) != f"{package}.{name}":
-            at = _place_for(module, package)
-            statement = f"from {package} import {name}" if name else f"import {package}"
-            edits.append(Edit(path, at, at, statement + module.newline))
+            edits.append(_importing(module, package, name))
     return project.edited(edits) if edits else project
+
+
+def _importing(module: Module, package: str, name: str) -> Edit:
+    """A name joins the line that takes others from its package."""
+    for site in module.every(ast.ImportFrom) if name else ():
+        is_a_plain_line = site.parent.node is module.tree and site.line == site.end_line and site.text[-1] not in "*)"
+        if is_a_plain_line and (site.node.module, site.node.level) == (package, 0):
+            return Edit(module.path, site.end, site.end, f", {name}")
+    at, statement = _place_for(module, package), f"from {package} import {name}" if name else f"import {package}"
+    return Edit(module.path, at, at, statement + module.newline)
 
 
 def _place_for(module: Module, package: str) -> int:

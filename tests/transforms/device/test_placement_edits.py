@@ -133,6 +133,9 @@ train(agent.actor, agent.loss)
     "a tensor that is filled through its array": loss(
         "w = torch.zeros(4)\narray = w.numpy()", "array[:] = np.random.rand(4)\nreturn (net(x) * w).mean()"
     ),
+    "a tensor that is filled through the array of its .cpu()": loss(
+        "w = torch.zeros(4)\narray = w.cpu().numpy()", "array[:] = np.random.rand(4)\nreturn (net(x) * w).mean()"
+    ),
     "a view of a tensor that changes": loss(
         "table = torch.ones(2, 4)\nw = table[0]", "table.mul_(0.5)\nreturn (net(x) * w).mean()"
     ),
@@ -253,6 +256,87 @@ def test_a_repair_learns_what_one_device_does(name, runs, repair, tmp_path, obse
 def test_what_has_several_readings_is_advice(name, runs, repair):
     result = repair(ADVISED[name], runs)
     assert ([draft.text for draft in result.drafts], [x.kind for x in result.findings]) == ([], [Kind.ADVICE])
+
+
+REPLAY = """\
+import gymnasium as gym
+{register}
+def learn(net, optimizer, memory):
+    states, following = zip(*memory)
+    loss = (net(torch.stack(states)) - net(torch.stack(following)).detach()).pow(2).mean()
+    optimizer.zero_grad()
+    loss.backward()
+    optimizer.step()
+def main():
+    env, memory, net = gym.make("CartPole-v1"), [], nn.Linear(4, 2).to(device)
+    optimizer = torch.optim.SGD(net.parameters(), lr=0.1)
+    first, _ = env.reset(seed=0)
+    state = torch.Tensor(first){move}
+    for _ in range(4):
+        seen, *_ = env.step(net(state).argmax().item())
+        following = torch.Tensor(seen)
+        memory.append((state, following))
+        state = following
+        {then}
+        learn(net, optimizer, memory)
+main()
+"""
+ROLLOUT = """\
+rewards, values = torch.ones(5, 6).to(device), torch.zeros(5, 6)
+def loss_of(x):
+    total = 0
+    for t in range(4):
+        values[t] = x[:, 0]
+        total = total + rewards[t] * values[t] + rewards[t] * values[t + 1]
+    print(values.cpu().numpy().var())
+    return (net(x)[:, 0] - total).pow(2).mean()
+train(net, loss_of)
+"""
+
+
+def replay(move=".to(device)", then="pass", register=""):
+    return REPLAY.format(move=move, then=then, register=register)
+
+
+@pytest.mark.parametrize(
+    ("body", "lines"),
+    [
+        (replay(), ["following = torch.Tensor(seen).to(device)"]),
+        (LINEAR + ROLLOUT, ["rewards, values = torch.ones(5, 6).to(device), torch.zeros(5, 6, device=device)"]),
+        (
+            replay(move=""),
+            [
+                "loss = (net(torch.stack(states).to(device)) - net(torch.stack(following).to(device)).detach())"
+                ".pow(2).mean()",
+                "seen, *_ = env.step(net(state.to(device)).argmax().item())",
+            ],
+        ),
+    ],
+    ids=["a replay that holds GPU tensors", "a rollout on the GPU", "a replay on the CPU"],
+)
+def test_a_buffer_is_moved_once_if_the_rest_of_it_is_on_the_gpu(body, lines, repair, tmp_path, observer):
+    (tmp_path / "train.py").write_text(HEAD + body)
+    right = observer.observe(tmp_path)
+    [draft] = repair(body, runs=False).drafts
+    assert [x.strip() for x in draft.text.splitlines() if x not in (HEAD + body).splitlines()] == lines
+    assert replace(observer.observe(tmp_path, device="cuda"), devices=right.devices).same_as(right)
+
+
+@pytest.mark.parametrize("doubt", [{"then": "seen *= 0.5"}, {"register": "gym.register('Own-v0', 'own:Own')"}], ids=str)
+def test_no_use_is_moved_while_the_buffer_would_still_hold_both_devices(doubt, repair):
+    result = repair(replay(**doubt), runs=False)
+    assert (result.drafts, [(x.kind, len(x.readings)) for x in result.findings]) == ([], [(Kind.ADVICE, 1)])
+
+
+def test_the_device_is_imported_with_the_other_settings(repair, tmp_path, observer):
+    (tmp_path / "config.py").write_text(HEAD + "scale = 2\n")
+    model = "import torch\nfrom config import scale\ndef error(net):\n    return net(torch.ones(4)).sum() * scale\n"
+    (tmp_path / "model.py").write_text(model)
+    repair(f"from config import device\nfrom model import error\n{LINEAR}train(net, lambda _: error(net))\n", False)
+    assert (tmp_path / "model.py").read_text() == model.replace("scale", "scale, device", 1).replace(
+        "(4)", "(4, device=device)"
+    )
+    assert observer.observe(tmp_path, device="cuda").error is None
 
 
 @with_and_without_a_run
