@@ -20,6 +20,7 @@ from rlfix.repair.rules.settings import Settings
 from rlfix.sources.discover import discover, project_root
 from rlfix.sources.ignoring import Patterns
 from rlfix.sources.load import decode
+from rlfix.sources.text.dialects import IS_PYTHON_2
 from rlfix.sources.text.draft import Draft
 from rlfix.sources.text.file import Position, SourceError, is_notebook, real_path
 from rlfix.sources.text.fragment import as_fragment, is_unindented
@@ -75,7 +76,12 @@ class Engine:
             self.pasted = replace(read_traceback(request.traceback, self.files), is_of_one_file=is_one_file)
 
     def check(self, with_edits: bool = False) -> Result:
-        return self._finished(from_source.check(self.project, self._analyser(), with_edits))
+        result = from_source.check(self.project, self._analyser(self.files), with_edits)
+        if old := [error.path for error in result.errors if error.cause.startswith(IS_PYTHON_2)]:
+            from rlfix.repair.loop.as_python3 import check_again
+
+            result = check_again(result, old, self.project, self.files, self._analyser)
+        return self._finished(result)
 
     def repair(self) -> Result:
         if self.request.run is None or self.errors:
@@ -139,17 +145,15 @@ class Engine:
         self._note_ignores(admitted)
         return admitted
 
-    def _analyser(self) -> Analyser:
+    def _analyser(self, files: Sequence[Path]) -> Analyser:
         version = self.settings.torch_version or installed_torch(self.request.python)
-        analyser = Analyser(
-            self.files, replace(self.settings, torch_version=version), self.pasted, self.request.progress
-        )
+        analyser = Analyser(files, replace(self.settings, torch_version=version), self.pasted, self.request.progress)
         analyser.is_cached, analyser.on_found = self.request.is_cached, self.request.on_found
         self._known = lambda: analyser.known
         return analyser
 
     def _from_source(self) -> Result:
-        result = from_source.repair(self.project, self._analyser(), self.request.accept)
+        result = from_source.repair(self.project, self._analyser(self.files), self.request.accept)
         if self.settings.gymnasium:
             from rlfix.repair.loop.gymnasium import migrate
 

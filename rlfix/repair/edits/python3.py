@@ -7,7 +7,7 @@ import io
 import re
 from collections.abc import Callable, Collection, Iterator
 from functools import cache
-from itertools import takewhile
+from os.path import commonprefix
 from pathlib import Path
 from typing import Any
 
@@ -151,8 +151,10 @@ def line_edits(path: Path, old: str, new: str) -> Iterator[Edit]:
     for tag, first, last, start, end in difflib.SequenceMatcher(None, was, now, autojunk=False).get_opcodes():
         if tag == "replace" and last - first == end - start:
             for number, line in enumerate(now[start:end], first):
-                same = sum(1 for _ in takewhile(bool, map(str.__eq__, was[number], line)))
-                yield Edit(path, starts[number] + same, starts[number] + len(was[number]), line[same:])
+                head = len(commonprefix([was[number], line]))
+                tail = len(commonprefix([was[number][head:][::-1], line[head:][::-1]]))
+                at = starts[number]
+                yield Edit(path, at + head, at + len(was[number]) - tail, line[head : len(line) - tail])
         elif tag != "equal":
             text = newline.join(now[start:end]) + (newline if last < len(was) and end > start else "")
             yield Edit(path, starts[first], starts[last], text)

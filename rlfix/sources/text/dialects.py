@@ -10,6 +10,7 @@ _STATEMENT = r"(?:^|[:;])\s*"
 _GENERIC = r"^\s*(?:async\s+def|def|class|type)\s+\w+\s*\["
 _STRING_OR_COMMENT = re.compile(r"""("|')(?:\\.|(?!\1)[^\\])*\1|#.*""")
 
+IS_PYTHON_2 = "is Python 2"
 _PYTHON_2 = {
     "a print statement": _STATEMENT + r"print(?:\s+[\w\[{]|\s*[\"'])",
     "an exec statement": _STATEMENT + r"exec(?:\s+\w|\s*[\"'])",
@@ -45,7 +46,7 @@ def explain(message: str, line: str) -> str:
         return "uses `async` as a name, which Python has not allowed since 3.7; rename it (to `non_blocking`, say)"
     for feature, pattern in _PYTHON_2.items():
         if re.search(pattern, code):
-            return f"is Python 2 ({feature}); `rlfix apply` converts such a file where it can"
+            return f"{IS_PYTHON_2} ({feature}); `rlfix apply` converts such a file where it can"
     for version, feature, pattern in _NEWER:
         if sys.version_info < version and re.search(pattern, code):
             return _needs(version, feature)

@@ -43,6 +43,22 @@ def test_the_converted_program_prints_what_python_2_did(tmp_path, newline):
     assert "import pickle  # for the replay" in text and text.count(newline) == text.count("\n")
 
 
+def test_check_reads_python_2_and_names_the_users_own_places(tmp_path):
+    text = "import torch\nprint 1; x = torch.autograd.Variable(torch.ones(2))\ndef ratio(a, b):\n    return a / b\n"
+    (tmp_path / "train.py").write_text(text)
+    (tmp_path / "other.py").write_text(text.replace("print 1", "pass"))
+    result = Engine(Request([tmp_path], settings())).check(with_edits=True)
+    assert [
+        (x.position.path.stem, x.position.line, x.position.column, x.code, bool(x.edits)) for x in result.findings
+    ] == [
+        ("other", 2, 11, "RLF401", True),
+        ("train", 2, 6, "RLF432", False),
+        ("train", 2, 14, "RLF401", False),
+        ("train", 4, 12, "RLF433", False),
+    ]
+    assert (result.errors, result.fixed, (tmp_path / "train.py").read_text()) == ([], [], text)
+
+
 def test_a_list_is_not_made_of_what_is_only_run_through(tmp_path):
     body = "d = {}\nfor k, v in d.items(): pass\na, b = zip(*[(1, 2)])\nmax(*zip([1], [2]))\nprint('a', u'b')\n"
     assert repaired(f"print 1\n{body}", tmp_path).text == f"print(1)\n{body}"
