@@ -45,6 +45,19 @@ def test_an_endless_loop_with_a_bare_except_is_stopped(probed):
     assert steps_by_process(run)[0] >= 5
 
 
+def test_an_optimizer_that_is_built_anew_for_each_step_counts_as_one(probed):
+    script = """
+        import torch
+        net = torch.nn.Linear(2, 1)
+        while True:
+            net.zero_grad()
+            net(torch.ones(2)).backward()
+            torch.optim.SGD(net.parameters(), lr=0.1).step()
+    """
+    run = probed.run(script)
+    assert (run.ending, steps_by_process(run)) == ("finished", [3])
+
+
 def test_a_learner_thread_is_traced_and_stopped(probed):
     script = """
         import learner, threading, torch

@@ -7,7 +7,7 @@ import io
 import re
 from collections.abc import Callable, Collection, Iterator
 from functools import cache
-from os.path import commonprefix
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -144,6 +144,10 @@ def _has_more_than_a_call(call: Any) -> bool:
     return last not in ("keys", "values", "items", "range", "zip", "map", "filter")
 
 
+def _same_start(one: str, other: str) -> int:
+    return sum(takewhile(bool, map(str.__eq__, one, other)))
+
+
 def line_edits(path: Path, old: str, new: str) -> Iterator[Edit]:
     """The smallest edits, line by line, that turn `old` into `new`, in the line ends that `old` has."""
     was, now, starts = LINE_END.split(old), new.split("\n"), [*line_starts(old), len(old)]
@@ -151,8 +155,8 @@ def line_edits(path: Path, old: str, new: str) -> Iterator[Edit]:
     for tag, first, last, start, end in difflib.SequenceMatcher(None, was, now, autojunk=False).get_opcodes():
         if tag == "replace" and last - first == end - start:
             for number, line in enumerate(now[start:end], first):
-                head = len(commonprefix([was[number], line]))
-                tail = len(commonprefix([was[number][head:][::-1], line[head:][::-1]]))
+                head = _same_start(was[number], line)
+                tail = _same_start(was[number][head:][::-1], line[head:][::-1])
                 at = starts[number]
                 yield Edit(path, at + head, at + len(was[number]) - tail, line[head : len(line) - tail])
         elif tag != "equal":

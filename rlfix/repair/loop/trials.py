@@ -138,7 +138,9 @@ class Trials:
 
 def _steps_before_the_error(run: Observation) -> int:
     event = run.failure.event if run.failure else None
-    taken = Counter(step.optimizer for step in run.steps if event is None or step.time < event.time)
+    steps = [step for step in run.steps if event is None or step.time < event.time]
+    # An optimizer that is built anew for each step is known by its place and its parameters.
+    taken = Counter(key for step in steps for key in (step.optimizer, (step.path, step.parameters)))
     return max(taken.values(), default=0)
 
 

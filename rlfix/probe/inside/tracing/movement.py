@@ -54,12 +54,12 @@ class Movement:
         origin = self._origins.setdefault(node, now.spread)
         self.distances[node] = _typical(x - y for x, y in zip(now.spread, origin)), _typical(origin)
 
-    def stepped(self, step: dict[str, Any]) -> None:
+    def stepped(self, step: dict[str, Any], optimizer: int) -> None:
         pushed = (
             node for node, digest in zip(step["nodes"], step["digests"]) if digest and not digest[0] <= NEGLIGIBLE
         )
         if not self.kept.isdisjoint(pushed):
-            self._learning.add(step["optimizer"])
+            self._learning.add(optimizer)
 
     def is_undecided(self, optimizers: Iterable[int]) -> bool:
         return not self._learning.issuperset(optimizers) or any(len(x.shape or ()) > 1 for x in self.undone)

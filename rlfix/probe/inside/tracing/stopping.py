@@ -7,7 +7,7 @@ import multiprocessing
 import os
 import sys
 import threading
-from typing import Any
+from typing import Any, Hashable
 
 from ..protocol import Settings
 from .instrument import PATHS
@@ -30,6 +30,9 @@ class Stopper:
     def __init__(self) -> None:
         self.wanted: list[tuple[str, int, int]] = []
         self.taken: dict[int, int] = {}
+        self.by_role: dict[int, int] = {}  # the same, where one that is built anew counts as the first of its kind
+        self._roles: dict[int, int] = {}
+        self._first_built: dict[Hashable, int] = {}
         self.total = 0  # steps, of all optimizers
         self.by_place: dict[Frames, int] = {}
         self.latest_place: Frames = ()
@@ -51,9 +54,12 @@ class Stopper:
     def start(self, settings: Settings) -> None:
         self.settings, self.wanted = settings, list(settings.wanted)
 
-    def add_optimizer(self) -> int:
+    def add_optimizer(self, kind: Hashable) -> int:
+        """Optimizers are of one kind if they are built at one place for the same parameters."""
         number = len(self.taken)
         self.taken[number] = 0
+        self._roles[number] = self._first_built.setdefault(kind, number)
+        self.by_role.setdefault(self._roles[number], 0)
         return number
 
     def failed(self, backward: dict[str, Any]) -> None:
@@ -87,7 +93,7 @@ class Stopper:
                 self.finish()
             self.check_work()
             return
-        most = max(self.taken.values())
+        most = max(self.by_role.values())
         if RECORDING.channel is not None:
             RECORDING.channel.emit({"kind": "progress", "steps": most})
         if self._has_seen_enough(most):
@@ -118,13 +124,16 @@ class Stopper:
     def _count(self, step: dict[str, Any]) -> None:
         number = step["optimizer"]
         self.taken[number] = self.taken.get(number, 0) + 1
+        role = self._roles.get(number, number)
+        self.by_role[role] = self.by_role.get(role, 0) + 1
         self.total += 1
+        MOVEMENT.stepped(step, role)
         if number in self.schedules:
             self.schedules[number].note_rate(step["rate"] or 0.0, self.taken[number])
         self.latest_place = step["frames"]
         self.by_place[step["frames"]] = self.by_place.get(step["frames"], 0) + 1
-        if self.first_optimizer in (None, number):
-            self.first_optimizer = number
+        if self.first_optimizer in (None, role):
+            self.first_optimizer = role
             self.forward_passes.append(max(RECORDING.uses.values(), default=0))
             RECORDING.uses.clear()
         for node, digest in zip(step["nodes"], step["digests"]):
@@ -147,8 +156,8 @@ class Stopper:
 
     def _more_to_see(self) -> bool:
         return (
-            min(self.taken.values()) < self.settings.steps
-            or MOVEMENT.is_undecided(self.taken)  # the first episodes may have had no reward, or a rate of 0
+            min(self.by_role.values()) < self.settings.steps
+            or MOVEMENT.is_undecided(self.by_role)  # the first episodes may have had no reward, or a rate of 0
             or any(x.is_undecided(self.taken[number]) for number, x in self.schedules.items())
             or self._awaits_second_rollout()
             or any(node.parameters & RECORDING.consumed for node in self.without_gradient - self.with_gradient)

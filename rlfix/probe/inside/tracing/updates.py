@@ -13,7 +13,7 @@ from torch.nn.parameter import is_lazy
 from . import by_hand, naming
 from .digests import digest, is_zero, weights
 from .movement import MOVEMENT, Weights
-from .recording import RECORDING, Node, quietly
+from .recording import RECORDING, Node, quietly, user_frames
 from .stopping import BY_HAND, STOPPER
 from .thinning import THINNING
 
@@ -67,7 +67,8 @@ def _built(optimizer: Any) -> None:
 
 def adopt(optimizer: Any) -> None:
     if optimizer not in _optimizer_numbers:
-        _optimizer_numbers[optimizer] = STOPPER.add_optimizer()
+        nodes = tuple(map(RECORDING.node_of, _parameters(optimizer)))
+        _optimizer_numbers[optimizer] = STOPPER.add_optimizer((user_frames()[0], nodes))
         _made_at[_optimizer_numbers[optimizer]] = RECORDING.tick()
         _built(optimizer)
 
@@ -159,7 +160,6 @@ def _note_moves(event: dict[str, Any], before: dict[Node, Weights], after: dict[
 def _stepped(event: dict[str, Any]) -> None:
     _empty.difference_update(event["nodes"])  # once applied, a gradient of zero is as good as cleared
     RECORDING.visits.clear()
-    MOVEMENT.stepped(event)
     THINNING.stepped()
     STOPPER.stepped(event)
 
