@@ -1,9 +1,12 @@
 """A migrated program does on gymnasium what the original does under the adapter."""
 
 import importlib.util
+import inspect
 import sys
 import textwrap
+import types
 
+import gymnasium
 import pytest
 from support.editing import engine_with_run, repaired, settings
 
@@ -170,6 +173,33 @@ def test_a_run_holds_the_migration_to_the_adapter(tmp_path, warm_torch, dtype, s
     result = Engine(request).repair()
     assert [x.status for x in result.findings] == [status]
     assert bool(result.drafts) == (status is Status.FIXED)
+
+
+def test_a_monitor_that_films_becomes_record_video(tmp_path, monkeypatch):
+    """The real wrapper needs moviepy, so only its signature is used."""
+    monkeypatch.setattr(gymnasium.wrappers, "RecordVideo", inspect.signature(gymnasium.wrappers.RecordVideo).bind)
+    body = 'env = gym.make("CartPole-v1")\nenv = gym.wrappers.Monitor(env, "films", video_callable=bool, force=True)\n'
+    names = {}
+    exec(migrated(body, tmp_path).text, names)
+    given = names["env"].arguments
+    assert (given["env"].render_mode, given["video_folder"], given["episode_trigger"]) == ("rgb_array", "films", bool)
+
+
+@pytest.mark.parametrize(
+    ("old", "game", "skip", "stickiness", "more"),
+    [
+        ("PongDeterministic-v4", "Pong", 4, 0.0, {}),
+        ("SpaceInvadersDeterministic-v0", "SpaceInvaders", 3, 0.25, {}),
+        ("Breakout-ram-v0", "Breakout", (2, 5), 0.25, {"obs_type": "ram"}),
+    ],
+)
+def test_an_atari_id_that_is_gone_keeps_its_settings(old, game, skip, stickiness, more, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "ale_py", types.ModuleType("ale_py"))
+    monkeypatch.setattr(gymnasium, "make", lambda name, **settings: (name, settings))
+    names = {}
+    exec(migrated(f'env = gym.make("{old}")\n', tmp_path).text, names)
+    assert names["env"] == (f"ALE/{game}-v5", {"frameskip": skip, "repeat_action_probability": stickiness, **more})
+    assert "ale_py" in names
 
 
 def test_an_id_that_names_a_folder_is_replaced_only_for_gymnasium(tmp_path):
