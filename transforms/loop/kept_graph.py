@@ -79,7 +79,14 @@ def _outlives(keeper: AnySite) -> bool:
     is_muted = any(is_a(x, ast.With) and "no_grad" in x.text.partition(":")[0] for x in keeper.ancestors())
     is_summed = not is_a(keeper.parent, ast.Attribute)
     is_local = is_a(keeper, ast.Name) and keeper.node.id in writes(keeper.scope) - _declared_outside(keeper.scope)
-    return (bool(keeper.loops()) or not is_local) and not (is_muted and is_summed)
+    return (bool(keeper.loops()) or not is_local) and not (is_muted and is_summed) and not _is_started_anew(keeper)
+
+
+def _is_started_anew(keeper: AnySite) -> bool:
+    """Whether each turn of the loop that fills it begins with another."""
+    name = variable(keeper.node)
+    statements = (loop.at(x) for loop in keeper.loops()[:1] for x in loop.node.body if isinstance(x, ast.Assign))
+    return any(name in writes(statement) - reads(statement.at(statement.node.value)) for statement in statements)
 
 
 def _declared_outside(scope: AnySite) -> set[str]:

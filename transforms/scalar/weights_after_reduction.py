@@ -5,8 +5,8 @@ Why it is wrong: every sample then gets the average weight, so priorities and ma
 The fix: the early reduction is removed. A loss function gets `reduction="none"`, and a `.mean()` is dropped.
 
 When it will not edit: the reduced value must be an error with one element for each weight, and have no other use.
-- rlfix gives advice, with the patch, for the mean of anything else, and for a loss with `weight` or `ignore_index`,
-  whose mean is not a plain average.
+- rlfix gives advice, with the patch, if the sizes are not known, for the mean of anything else, and for a loss with
+  `weight` or `ignore_index`, whose mean is not a plain average.
 - It gives advice without a patch if the same criterion is used for other losses, if the reduced loss is used elsewhere,
   or if the call already names a reduction.
 
@@ -41,15 +41,21 @@ def find(facts: Facts) -> Iterator[Finding]:
                 f"{quoted(reduction.site)} is already one number, "
                 f"so the weights in {quoted(site)} cannot weight the samples individually."
             )
-            fix = _unreduce(facts, reduction, site) if samples == weights.shape else None
+            fix = _unreduce(facts, reduction, site) if _may_match(samples, weights.shape) else None
             if fix is None:
                 choice = 'Keep the loss per sample (reduction="none"), weight it, and take the mean last.'
                 yield advice(site, message, choice, symptom=backward.site)
                 continue
             kind = safe_if(element_count(samples) is not None)
             finding = Finding(site, message, kind, [fix], backward.site, may_change=["loss values"])
-            is_proven = is_error and _is_a_plain_mean(fix.site)
+            is_proven = is_error and samples == weights.shape and _is_a_plain_mean(fix.site)
             yield finding if is_proven else as_advice(finding, "Remove the early reduction, to weight each sample.")
+
+
+def _may_match(samples: Shape, weights: Shape) -> bool:
+    if samples is None or weights is None:
+        return True
+    return samples == weights or (len(samples) == len(weights) == 1 and None in map(element_count, (samples, weights)))
 
 
 def _is_a_plain_mean(criterion: AnySite) -> bool:

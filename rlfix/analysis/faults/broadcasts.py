@@ -34,7 +34,9 @@ class Broadcast:
 def broadcasts(facts: Facts) -> list[Broadcast]:
     found: dict[object, Broadcast] = {}
     for training in facts.trainings:
-        for backward in one_per_place(training.suspects):
+        # Unseen code in a loop leaves less known of its later turns.
+        first_turns = () if facts.from_run else one_per_place(reversed(training.suspects))
+        for backward in dict.fromkeys([*one_per_place(training.suspects), *first_turns]):
             consumers = History(backward).consumers
             for broadcast in (*_meetings(backward, consumers), *_scored_columns(facts, backward, consumers)):
                 found.setdefault(broadcast.node.site, broadcast)

@@ -15,6 +15,7 @@ from rlfix.analysis.code.tree import statements_in
 from rlfix.analysis.interpreter import callers, entries, frameworks
 from rlfix.analysis.interpreter.language import calls, expressions, objects, statements
 from rlfix.analysis.interpreter.library import dispatch
+from rlfix.analysis.interpreter.library.special_methods import call_special
 from rlfix.analysis.interpreter.state.exposure import forget_devices, reach_of
 from rlfix.analysis.interpreter.state.machine import Frame, Machine, OutOfBudget
 from rlfix.analysis.model.arguments import Arguments
@@ -28,6 +29,7 @@ from rlfix.analysis.model.values import (
     Class,
     Const,
     Deferred,
+    Device,
     External,
     Function,
     Instance,
@@ -141,6 +143,7 @@ class Interpreter(Machine):
         if callers.may_be_loaded_by_name(self.project, self.module):
             self.reached.difference_update(self.functions)  # that its own script calls a function proves little
         everyone = self._everyone = [self.kept([]), *importers]
+        self.has_unknown_caller = True
 
         def is_left(node: ast.AST) -> bool:
             if not any(node in x.reached for x in everyone):
@@ -281,7 +284,9 @@ class Interpreter(Machine):
         return self._instances[cls, on_gpu]
 
     def _construct(self, cls: Class, on_gpu: bool) -> None:
-        self._instances[cls, on_gpu] = entries.construct(self, cls)
+        instance = self._instances[cls, on_gpu] = entries.construct(self, cls)
+        if on_gpu:
+            call_special(self, instance, "to", Device("gpu"))  # its own may move more than the parameters
 
     def _follow(self, action: Callable[[], object], budget: int | None = None) -> Trace:
         trace = Trace(suppositions=self.suppositions)

@@ -45,9 +45,11 @@ def strays(op: str, operands: Sequence[Node]) -> list[Node]:
     tensors = [node for node in operands if node.kind == "tensor"]
     if not tensors or not any(node.device == "gpu" for node in operands):
         return []
-    if op in ("getitem", "setitem_", "index_put_") and operands[0].device == "gpu":
+    if op in ("getitem", "setitem_", "index_put_") and operands[0].device != "cpu":
         return []  # CPU indices may index a GPU tensor
     if op == "fill_" and tensors[0].device == "gpu":
         return []  # its value has no dimension
+    if op == "getitem":
+        return [operands[0]]
     written = operands[0] if op.endswith("_") else None
     return [node for node in tensors if node.device == "cpu" and (node.shape != () or op in JOINS or node is written)]

@@ -71,7 +71,7 @@ def reduced(arguments: Arguments, position: int = 1) -> Shape:
     shape, axes = _first(arguments), arguments.get(position, "dim", "axis")
     keeps = arguments.flag(position + 1, "keepdim")
     keeps = keeps if keeps is not False else arguments.flag(None, "keepdims")
-    if axes is None or axes == NONE:
+    if axes is None or axes == NONE or (isinstance(axes, Seq) and axes.content.length == 0):
         return () if keeps is False else None
     if shape is None or keeps is None:
         return None

@@ -82,6 +82,7 @@ OBSERVATION = Handle("other", "observation")  # in the second reading: one sampl
 @dataclass(unsafe_hash=True, slots=True)
 class Device(Value):
     place: Place
+    of: Node | None = field(default=None, compare=False)  # the tensor that was asked for it
 
 
 @dataclass(unsafe_hash=True, slots=True)

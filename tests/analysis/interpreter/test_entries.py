@@ -204,6 +204,34 @@ DRAWN = """\
 from torch.utils.tensorboard import SummaryWriter
 SummaryWriter().add_graph(nn.Linear(4, 2).cuda(), torch.ones(3, 4)HOLE)
 """
+FIRST_BATCH = """\
+rows = torch.utils.data.TensorDataset(torch.ones(8, 4))
+[example] = iter(torch.utils.data.DataLoader(rows, batch_size=4)).next()
+nn.Linear(4, 2).cuda()(exampleHOLE)
+"""
+FORGOTTEN_LATER = """\
+import tools
+net, batch = nn.Linear(4, 1), {"states": torch.ones(8, 4), "returns": torch.ones(8)}
+for step in range(9):
+    (net(batch["states"])HOLE - batch["returns"]).pow(2).mean().backward()
+    batch = tools.refill()
+"""
+SEVERAL_ACTIONS = """\
+from torch.distributions import Independent, Normal
+means = nn.Linear(4, 3)(torch.ones(8, 4))
+policy = Independent(Normal(means, 1.0), 1)
+(-policy.log_prob(policy.sample()) * torch.ones(8, 1)HOLE).mean().backward()
+"""
+DIVERGENCE = """\
+from torch.distributions import Categorical, kl_divergence
+scores = nn.Linear(4, 3)(torch.ones(8, 4))
+kl_divergence(Categorical(logits=scores), Categorical(torch.ones(8, 3)))HOLE.backward()
+"""
+WEIGHTED = """\
+def learn(model, batch, size: int):
+    loss = F.cross_entropy(model(batch.states), batch.actionsHOLE)
+    (loss * torch.rand(32)).mean().backward()
+"""
 CRITICS = """\
 REGISTRY = {}
 def register(cls):
@@ -244,6 +272,11 @@ PROGRAMS = {
     "three axes of unknown size": ({"train.py": HEAD + ATOMS}, "RLF605", ", keepdim=True"),
     "a rollout that a loop fills and empties": ({"train.py": HEAD + ROLLOUT}, "RLF202", ".squeeze(1)"),
     "a graph for TensorBoard": ({"train.py": HEAD + DRAWN}, "RLF501", ".cuda()"),
+    "the first batch of a loader": ({"train.py": HEAD + FIRST_BATCH}, "RLF501", ".cuda()"),
+    "a batch that is known only at first": ({"train.py": HEAD + FORGOTTEN_LATER}, "RLF202", ".squeeze(1)"),
+    "independent actions": ({"train.py": HEAD + SEVERAL_ACTIONS}, "RLF202", "[:, 0]"),
+    "a divergence": ({"train.py": HEAD + DIVERGENCE}, "RLF201", ".mean()"),
+    "a loss of an unseen network": ({"train.py": HEAD + WEIGHTED}, "RLF203", ', reduction="none"'),
     "a draw from a list": ({"train.py": HEAD + REPLAY}, "RLF201", ".mean()"),
     "pictures from nowhere": ({"train.py": HEAD + PICTURES}, "RLF201", ".mean()"),
     "a ModuleDict's attribute": ({"train.py": HEAD + NAMED_LAYERS}, "RLF501", ", device=x.device"),

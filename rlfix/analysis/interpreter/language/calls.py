@@ -14,6 +14,7 @@ from rlfix.analysis.interpreter.state.machine import Frame, Machine, Target
 from rlfix.analysis.model.arguments import Arguments
 from rlfix.analysis.model.values import (
     ANY_KEY,
+    ITEMS,
     NONE,
     UNKNOWN,
     Bound,
@@ -108,7 +109,9 @@ def instantiate(machine: Machine, cls: Class, arguments: Arguments) -> Value:
         given = [arguments.get(index, name) for index, name in enumerate(cls.fields)]
         values = [value or _default(machine, cls, name) for name, value in zip(cls.fields, given, strict=True)]
         if cls.node is None or instance.kind == "typing.NamedTuple":
-            return exactly("tuple", values, cls.fields)
+            if not any(isinstance(member, Function) for member in cls.slots.values()):
+                return exactly("tuple", values, cls.fields)
+            instance.slots[ITEMS] = exactly("tuple", values)
         instance.slots.update(zip(cls.fields, values, strict=True))
         if isinstance(finish := objects.member(cls, "__post_init__"), Function):
             _run(machine, finish, Arguments([instance]))

@@ -25,6 +25,7 @@ from rlfix.analysis.model.values import (
     Seq,
     Value,
     agreed,
+    is_module,
     is_tensor,
 )
 
@@ -147,7 +148,8 @@ def repeat(machine: Machine, iterations: Sequence[Path], count: int | None, samp
 
 
 def _moved_tensors(machine: Machine, mark: int) -> bool:
-    return any(is_tensor(store.slots.get(key, NUMBER)) for store, key, _ in machine.journal[mark:])
+    written = (store.slots.get(key, NUMBER) for store, key, _ in machine.journal[mark:])
+    return any(is_tensor(value) or is_module(value) for value in written)
 
 
 def _growth(machine: Machine, mark: int) -> dict[Seq, int | None]:

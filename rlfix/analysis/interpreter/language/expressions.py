@@ -70,8 +70,10 @@ def _name(machine: Machine, node: ast.Name) -> Value:
         scope = scope.parent
     if value is not None:
         value = Deferred.resolved(value) if type(value) is Deferred else value
-        shared = machine.surveying and machine.frame.function is not None and scope.parent is None
-        return objects.blurred(machine, value, node.id) if shared else value
+        if scope.parent or machine.frame.function is None:
+            return value
+        may_have_been_set = machine.has_unknown_caller and value == NONE and node.id in scope.module.changing_names
+        return objects.blurred(machine, value, node.id) if machine.surveying or may_have_been_set else value
     if node.id in _BUILTINS:
         return dispatch.external(node.id)
     starred = (f"{package}.{node.id}" for package in scope.stars)

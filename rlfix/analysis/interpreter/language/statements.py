@@ -49,6 +49,11 @@ def _expression(machine: Machine, node: ast.Expr) -> None:
     machine.evaluate(node.value)
 
 
+def _assert(machine: Machine, node: ast.Assert) -> bool:
+    machine.evaluate(node.test)
+    return not isinstance(node.test, ast.Constant) or bool(node.test.value)
+
+
 def _assign(machine: Machine, node: ast.Assign | ast.AnnAssign) -> None:
     if node.value is None:
         return
@@ -224,7 +229,7 @@ _HANDLERS: dict[type, Callable[[Machine, Any], bool | None]] = {
     ast.Break: _leave_loop,
     ast.Continue: _leave_loop,
     ast.Raise: lambda machine, node: False,
-    ast.Assert: lambda machine, node: _expression(machine, ast.Expr(node.test)),
+    ast.Assert: _assert,
     ast.If: _if,
     ast.For: _for,
     ast.AsyncFor: _for,

@@ -13,6 +13,7 @@ from rlfix.analysis.model.sizes import element_count, size_given
 from rlfix.analysis.model.values import (
     NONE,
     Const,
+    Device,
     Node,
     Place,
     Seq,
@@ -28,7 +29,9 @@ from rlfix.analysis.model.values import (
 def _device(machine: Machine, arguments: Arguments, default: Place) -> Place:
     given = arguments.named.get("device", NONE)
     if given != NONE:
-        return placement.place_given(machine, given)
+        place = placement.place_given(machine, given)
+        # The setting that has picked the CPU here may be the one that is supposed to pick the GPU elsewhere.
+        return None if place == "cpu" and machine.supposing else place
     return None if arguments.open else default
 
 
@@ -108,7 +111,8 @@ def from_data(machine: Machine, name: str, arguments: Arguments, device: Place) 
     data = arguments.get(0, "data")
     if isinstance(data, Node) and data.kind == "tensor":
         if name != "tensor":  # the others keep a tensor's graph
-            return placement.convert(machine, data, "to", Arguments([], arguments.named))
+            place: list[Value] = [Device("gpu")] if device == "gpu" else []
+            return placement.convert(machine, data, "to", Arguments(place, arguments.named))
         device = data.device
     shape = _copied_shape(machine, data)
     if name in TYPED_CONSTRUCTORS and (shape == () or is_sequence(data, "size")):

@@ -9,6 +9,7 @@ from rlfix.analysis.interpreter.library.special_methods import call_special
 from rlfix.analysis.interpreter.state.joining import MAX_OPTIONS, join, samples
 from rlfix.analysis.interpreter.state.machine import Machine
 from rlfix.analysis.model.arguments import Arguments
+from rlfix.analysis.model.calls import method_call
 from rlfix.analysis.model.sizes import known
 from rlfix.analysis.model.values import (
     ANY_KEY,
@@ -88,6 +89,8 @@ def unpack(machine: Machine, value: Value, count: int, starred: int | None) -> l
     if isinstance(value, Either):
         rows = [unpack(machine, option, count, starred) for option in value.options if option != NONE]
         return [join(machine, column) for column in zip(*rows, strict=True)]
+    if isinstance(value, Node) and machine.supposing and method_call(value.site, "step", "reset"):
+        return [machine.opaque([value]) for _ in range(count)]  # an environment gives one sample, or a batch
     if isinstance(value, Node) and machine.supposing and (value.kind == "unknown" or value.callee == NETWORK):
         return [
             some("list", [UNKNOWN]) if index == starred else batches.part_of(machine, value) for index in range(count)
@@ -180,6 +183,8 @@ def sequence_method(machine: Machine, sequence: Seq, name: str, arguments: Argum
         taken = any_item(machine, sequence)
         remove(machine, sequence, everything=name == "clear")
         return taken if name.startswith("pop") else NONE
+    elif name in ("next", "__next__"):
+        return any_item(machine, sequence)
     elif name == "copy":
         return born(machine, Seq(sequence.kind, content_of(machine, sequence)))
     else:

@@ -7,7 +7,7 @@ import operator
 from collections.abc import Callable
 from typing import Any, Literal
 
-from rlfix.analysis.interpreter.library import arrays, batches, containers, tensors, texts
+from rlfix.analysis.interpreter.library import arrays, batches, containers, placement, tensors, texts
 from rlfix.analysis.interpreter.library.special_methods import call_special
 from rlfix.analysis.interpreter.state.exposure import expose
 from rlfix.analysis.interpreter.state.joining import join, samples
@@ -166,7 +166,8 @@ def _is_the_device(machine: Machine, device: Value, asked: Value) -> bool | None
     if machine.surveying or isinstance(device, Const) or asked not in (Const("cpu"), Const("cuda"), Device("cpu")):
         return None
     place = place_named(device)
-    return asked == Const("cuda") if place == "gpu" or (place is None and machine.supposes_a_gpu()) else None
+    is_the_gpu = place == "gpu" or (place is None and placement.is_supposed_a_gpu(machine, device))
+    return asked == Const("cuda") if is_the_gpu else None
 
 
 def _may_be_none(value: Value) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from rlfix.analysis.autograd.graph import upstream
 from rlfix.analysis.interpreter.state.exposure import forget_devices, reach_of
 from rlfix.analysis.interpreter.state.machine import Machine
 from rlfix.analysis.model.arguments import Arguments
@@ -17,6 +18,7 @@ from rlfix.analysis.model.values import (
     UNKNOWN,
     Bound,
     Const,
+    Device,
     Node,
     Place,
     Seq,
@@ -47,7 +49,22 @@ def place_given(machine: Machine, value: Value) -> Place:
         return place
     if machine.on_gpu and not isinstance(value, Node):
         return "gpu"
-    return "gpu" if _may_name_a_gpu(value) and machine.supposes_a_gpu() else None
+    return "gpu" if is_supposed_a_gpu(machine, value) else None
+
+
+def is_supposed_a_gpu(machine: Machine, device: Value) -> bool:
+    return _may_name_a_gpu(device) and machine.may_suppose() and _is_chosen_outside(device) and machine.supposes_a_gpu()
+
+
+def _is_chosen_outside(device: Value) -> bool:
+    """By an option or an unknown caller; not by tensors that the program was seen to make, and never seen to move."""
+    owner = device.of if isinstance(device, Device) else device.receiver if isinstance(device, Bound) else device
+    if not isinstance(owner, Node):
+        return True
+    sources = upstream([owner], lambda node: node.inputs)
+    if made := [node for node in sources if node.device or (node.op != "unknown" and not node.inputs)]:
+        return any(node.device == "gpu" for node in made)
+    return not isinstance(device, Device) or any(node.site is None and not node.inputs for node in sources)
 
 
 def _may_name_a_gpu(value: Value) -> bool:

@@ -15,6 +15,7 @@ from rlfix.analysis.model.operations import (
     CASTS,
     FILLS,
     FLOATS,
+    LOSSES,
     MOVES,
     OPERATIONS,
     SEVERAL_VIEWS,
@@ -91,6 +92,9 @@ def apply(machine: Machine, name: str, arguments: Arguments, row: Operation | No
         axis=integer(arguments.get(1, "dim")) if name in ("softmax", "log_softmax", "gather") else None,
     )
     batches.complete(machine, node, name, arguments)
+    is_open = name in LOSSES and node.graph is None and machine.grad_enabled
+    if is_open and machine.supposes("network", "the prediction in a loss comes from a network", node):
+        node.graph = True
     return node
 
 
@@ -139,13 +143,13 @@ def write(machine: Machine, op: str, target: Node, arguments: Sequence[Value]) -
 
 def attribute(machine: Machine, tensor: Node, name: str) -> Value:
     if name == "data":
-        return detached(machine, "data", tensor) if tensor.kind == "tensor" else machine.opaque([tensor])
+        return detached(machine, "data", tensor) if tensor.kind == "tensor" else machine.following([tensor])
     if name == "grad":
         return derived(machine, "grad", tensor, graph=False)
     if name == "shape":
         return size(tensor)
     may_be_on_gpu = name == "is_cuda" and tensor.device != "cpu" and not machine.surveying
-    if may_be_on_gpu and (tensor.device or machine.supposes_a_gpu()):
+    if may_be_on_gpu and (tensor.device or placement.is_supposed_a_gpu(machine, Device(None, tensor))):
         return HAS_GPU
     if name == "is_cuda" and tensor.device == "cpu" and machine.supposing:
         return NO_GPU  # or a branch on it would be taken for a switch that is on
@@ -154,7 +158,7 @@ def attribute(machine: Machine, tensor: Node, name: str) -> Value:
     if name == "T":
         return apply(machine, "t", Arguments([tensor]))
     if name == "device":
-        return Device(tensor.device)
+        return Device(tensor.device, tensor)
     if name == "dtype":
         return External(f"torch.{tensor.dtype}") if tensor.dtype else OTHER
     return OTHER if name in ("requires_grad", "is_cuda", "ndim", "volatile", "grad_fn") else Bound(tensor, name)

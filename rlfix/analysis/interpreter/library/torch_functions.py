@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from rlfix.analysis.interpreter.library import constructors, placement, tensors, texts
+from rlfix.analysis.interpreter.library import constructors, placement, tensors, texts, training
 from rlfix.analysis.interpreter.state.machine import HAS_GPU, Machine
 from rlfix.analysis.model.arguments import Arguments
 from rlfix.analysis.model.devices import place_named
@@ -109,7 +109,7 @@ def _gradients(machine: Machine, arguments: Arguments) -> Value:
 def _utility(machine: Machine, name: str, arguments: Arguments) -> Value | None:
     package, _, last = name.rpartition(".")
     first = arguments.first
-    if package == "torch.nn.init" and isinstance(first, Node):
+    if package == "torch.nn.init" and "calculate" not in last and isinstance(first, Node):
         with machine.setting(grad_enabled=False):
             return tensors.write(machine, "fill_", first, [])
     if name in ("torch.cuda.is_available", "torch.accelerator.is_available"):
@@ -136,6 +136,8 @@ def _utility(machine: Machine, name: str, arguments: Arguments) -> Value | None:
 
 def _operation(machine: Machine, name: str, arguments: Arguments) -> Value | None:
     package, _, last = name.rpartition(".")
+    if last == "kl_divergence":
+        return training.divergence(machine, arguments)
     if package not in ("torch", "torch.nn.functional"):
         return None
     result = tensors.function(machine, last, arguments)

@@ -26,7 +26,7 @@ from rlfix.analysis.model.values import (
 )
 
 _OWNED, _NUMBER = "<parameters>", "<number>"
-_OF_VECTORS = ("OneHotCategorical", "MultivariateNormal", "Dirichlet")
+_OF_VECTORS = ("OneHotCategorical", "MultivariateNormal", "Dirichlet", "Independent")
 _OVER_LAST_AXIS = ("Categorical", *_OF_VECTORS)
 _ELEMENTWISE = ("Normal", "Bernoulli", "Beta", "Uniform", "Laplace", "Gamma", "Exponential", "LogNormal")
 
@@ -78,7 +78,11 @@ def scaler_method(machine: Machine, name: str, arguments: Arguments) -> Value:
 def _distribution_parameters(machine: Machine, kind: str, arguments: Arguments) -> Node:
     """One tensor that stands for all of them."""
     given = [*arguments.positional, *(value for name, value in arguments.named.items() if name != "validate_args")]
-    if kind in _OVER_LAST_AXIS:
+    if kind == "Independent":
+        base = parameters_of(arguments.first) or machine.opaque(given, "tensor")
+        joins_the_last_axis = given[1:] == [Const(1)] and _kind(arguments.first) in _ELEMENTWISE
+        given, shape = [base], base.shape if joins_the_last_axis else None
+    elif kind in _OVER_LAST_AXIS:
         shape = shapes.shape_of(given[0]) if given else ()
     elif kind in _ELEMENTWISE:
         shape = shapes.broadcast(*map(shapes.shape_of, given))
@@ -87,19 +91,41 @@ def _distribution_parameters(machine: Machine, kind: str, arguments: Arguments) 
     return tensors.apply(machine, "distribution", Arguments(given), Operation(lambda _: shape))
 
 
+def _kind(distribution: Value) -> str:
+    return distribution.kind.rpartition(".")[2] if isinstance(distribution, Instance) else ""
+
+
+def parameters_of(distribution: Value | None) -> Node | None:
+    held = distribution.slots.get(_OWNED) if isinstance(distribution, Instance) else None
+    return held if isinstance(held, Node) else None
+
+
+def divergence(machine: Machine, arguments: Arguments) -> Node | None:
+    """`kl_divergence`, which has a value for each distribution of the batch."""
+    both = [parameters for value in arguments.all if (parameters := parameters_of(value))]
+    if len(both) != 2:
+        return None
+    shape = shapes.broadcast(*map(_batch_shape, arguments.all, both))
+    return tensors.apply(machine, "kl_divergence", Arguments(list(both)), Operation(lambda _: shape))
+
+
+def _batch_shape(distribution: Value, parameters: Node) -> Shape:
+    return parameters.shape[:-1] if parameters.shape and _kind(distribution) in _OVER_LAST_AXIS else parameters.shape
+
+
 def distribution_attribute(distribution: Instance, name: str) -> Value:
     known = name in ("mean", "loc", "scale", "stddev", "probs", "logits")
     return distribution.slots.get(_OWNED, UNKNOWN) if known else Bound(distribution, name)
 
 
 def distribution_method(machine: Machine, distribution: Instance, name: str, arguments: Arguments) -> Value:
-    kind, parameters = distribution.kind.rpartition(".")[2], distribution.slots.get(_OWNED)
+    kind, parameters = _kind(distribution), parameters_of(distribution)
     if name == "__init__":
         distribution.slots[_OWNED] = _distribution_parameters(machine, kind, arguments)
         return NONE
-    if not isinstance(parameters, Node) or name not in ("sample", "rsample", "log_prob", "entropy"):
+    if parameters is None or name not in ("sample", "rsample", "log_prob", "entropy"):
         return machine.opaque([distribution, *arguments.all])
-    batch: Shape = parameters.shape[:-1] if parameters.shape and kind in _OVER_LAST_AXIS else parameters.shape
+    batch = _batch_shape(distribution, parameters)
     shape, operands = batch, [parameters]
     if name == "log_prob":
         value = arguments.get(0, "value") or UNKNOWN

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 
 from rlfix.analysis.code.module import AnySite, is_a
 from rlfix.analysis.interpreter.state.machine import Machine, Writes
-from rlfix.analysis.model.operations import FACTORIES
+from rlfix.analysis.model.operations import FACTORIES, MOVES
 from rlfix.analysis.model.sizes import common_shape
 from rlfix.analysis.model.values import (
     NUMBER,
@@ -96,7 +96,9 @@ def _join_nodes(machine: Machine, nodes: list[Node]) -> Node:
 def _take_the_worse_path(machine: Machine, joined: Node, nodes: list[Node]) -> None:
     """A fault may lie on one path only: on the one that leaves a column, or that leaves a tensor behind."""
     computed = [node for node in nodes if node.shape != () or node.inputs]  # without a constant that fills a place
-    places = {node.device for node in nodes if node.shape != ()}
+    # Whoever moves a tensor under a condition uses it under that condition.
+    moved = {node.inputs[0] for node in nodes if node.op in MOVES and node.device == "gpu"}
+    places = {node.device for node in nodes if node.shape != () and node not in moved}
     if joined.device is None and "gpu" in places and not _picks_the_device(nodes) and machine.supposes_a_gpu():
         joined.device = "cpu" if "cpu" in places else "gpu"
     if stand_in := _stand_in(nodes):

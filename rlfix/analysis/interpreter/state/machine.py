@@ -42,6 +42,7 @@ Writes = dict[Key, Value | None]  # None: the slot is unset
 # The analysis takes the GPU's side, since that is where devices can disagree. Compared by identity.
 HAS_GPU, NO_GPU = Const(True), Const(False)
 _HOLDERS = {Node, Seq, Table, Instance, Either, Bound}  # all that may be or hold a tensor
+_HELD_DEPTH = 5
 _LOSING_THE_FIRST_AXIS = {"unknown", "getitem", "t", "transpose", "permute", "unbind", "grad", "numpy.transpose"}
 
 
@@ -80,6 +81,7 @@ class Machine(ABC):
         self.frame, self.budget = frame, budget
         self.surveying = surveying  # assume nothing of callers or constants, so that what is found always holds
         self.supposing = False  # the second reading: what the source leaves open is taken to be as it usually is
+        self.has_unknown_caller = False  # the start is a function, and not the top of a script
         self.is_open = False  # a second reading would show more
         self.suppositions: list[Supposition] = []
         self.parts: dict[tuple[Value, object], Node] = {}  # the attributes of unknown objects
@@ -336,8 +338,8 @@ def reachable_nodes(values: Iterable[Value]) -> list[Node]:
     return found
 
 
-def _nodes_held_by(value: Value, depth: int = 5) -> Iterator[Node]:
-    pending, visited = [(value, depth)], set()
+def _nodes_held_by(value: Value) -> Iterator[Node]:
+    pending, visited = [(value, _HELD_DEPTH)], set()
     for current, left in pending:
         for option in options(current.receiver if type(current) is Bound else current):
             if type(option) is Node:

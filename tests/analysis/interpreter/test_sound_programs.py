@@ -1,0 +1,128 @@
+"""Sound programs, of kinds that real repositories have, in which the source alone must find nothing."""
+
+import pytest
+from support.editing import settings
+
+from rlfix.repair.engine import Engine, Request
+from rlfix.repair.rules.rule import Kind
+
+HEAD = """\
+import argparse, sys, typing
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import nn
+import unseen
+"""
+PROGRAMS = {
+    "a named tuple with methods": """\
+class Beam(typing.NamedTuple):
+    score: torch.Tensor
+    size: int
+    def expand(self, more):
+        return Beam(self.score + more, self.size)
+score, size = Beam(torch.ones(3), 3).expand(torch.ones(3))
+""",
+    "code behind a failing assert": """\
+def summarise(is_split):
+    if is_split:
+        return
+    assert False, "not written yet"
+    nn.Linear(4, 2)(torch.ones(3, 4)).backward()
+""",
+    "a list that each turn starts anew": """\
+net = nn.Linear(4, 1)
+for step in range(9):
+    losses = []
+    loss = net(torch.ones(3, 4)).mean()
+    loss.backward()
+    losses.append(loss)
+""",
+    "the device of what the program has left on the CPU": """\
+batch = unseen.Record({"x": torch.ones(3)})
+print(torch.cuda.is_available(), torch.ones(3) > torch.arange(3, device=batch.device))
+""",
+    "the device of a loss from a fixture": """\
+def weighted(y, t, weights):
+    losses = F.mse_loss(y, t, reduction="none")
+    return (losses * weights.to(losses.device)).sum()
+class Checks(unseen.Case):
+    def check(self):
+        weighted(self.y, self.t, torch.ones(3)).numpy()
+""",
+    "a tensor that is moved and used under one switch": """\
+class Storage:
+    def __init__(self, options):
+        self.options, self.tasks = options, torch.zeros(8, 4)
+        if self.options.has_tasks:
+            self.tasks = self.tasks.to(options.device)
+    def centre(self):
+        if self.options.has_tasks:
+            return self.tasks - torch.ones(4).to(self.options.device)
+Storage(unseen.options()).centre()
+""",
+    "a module that moves its constants itself": """\
+class Scaled(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer, self.scale = nn.Linear(4, 2), torch.ones(2)
+    def forward(self, x):
+        return torch.tanh(self.layer(x)) * self.scale
+    def to(self, device):
+        self.scale = self.scale.to(device)
+        return super().to(device)
+gpu = "cuda"
+""",
+    "a device that a caller sets for the file": """\
+device = None
+def use_the_gpu():
+    global device
+    device = torch.device("cuda")
+def noise():
+    return torch.randn(3, 4).to(device)
+def disturb(x):
+    return x.detach().cuda() + noise()
+""",
+    "a device that one setting picks twice": """\
+def batch(device="cpu"):
+    return torch.ones(3, 4, device=device)
+nn.Linear(4, 2).to(unseen.options().device)(batch())
+""",
+    "CPU indices beside GPU ones": """\
+def pick(table):
+    return table.detach()[torch.arange(3), torch.ones(3).long().cuda()]
+""",
+    "a step of an unseen environment": """\
+critic = nn.Linear(4, 1)
+def values(env):
+    found = []
+    for step in range(9):
+        state, reward, done, _ = env.step(0)
+        found.append(critic(state).flatten())
+    return torch.tensor(found)
+""",
+    "a sum over no named axis": "nn.Linear(4, 2)(torch.ones(3, 4)).sum(dim=()).backward()\n",
+    "a layer's fan": """\
+weight = nn.Linear(4, 2).cuda().weight
+print(np.sqrt(nn.init._calculate_correct_fan(weight, "fan_in")))
+""",
+    "layers in a plain list and in a Sequential": """\
+class Body(nn.Module):
+    def __init__(self, sizes):
+        super().__init__()
+        self.layers, stages = [nn.Linear(4, 4) for size in sizes], []
+        for layer, size in zip(self.layers, sizes):
+            stages.append(layer)
+        self.stages = nn.Sequential(*stages)
+    def forward(self, x):
+        return self.layers[-1](x)
+Body(sys.argv).cuda()(torch.ones(3, 4).cuda())
+""",
+}
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_it_is_left_alone(name, tmp_path):
+    (tmp_path / "train.py").write_text(HEAD + PROGRAMS[name])
+    result = Engine(Request([tmp_path], settings(), root=tmp_path.resolve())).repair()
+    assert ([x.code for x in result.findings if x.kind is not Kind.NOTE], result.drafts) == ([], [])
