@@ -29,6 +29,7 @@ _SIGNS_OF_MISSING_CUDA = (
     *("driver version is insufficient", "no CUDA-capable device", "No CUDA GPUs are available"),
 )
 
+_PLAIN = (torch.Tensor,)
 _thread = threading.local()
 
 
@@ -51,7 +52,7 @@ class _Placement(TorchFunctionMode):
         return None if name in _NEED_NO_HANDLER or name.endswith(_PROPERTY_ACCESS) else self._others(name)
 
     def __torch_function__(self, func: Any, types: Any, args: Arguments = (), kwargs: Keywords | None = None) -> Any:
-        if types and not all(issubclass(kind, torch.Tensor) for kind in types):
+        if types and types != _PLAIN and not all(issubclass(kind, torch.Tensor) for kind in types):
             return NotImplemented  # a container such as TensorDict then does the work, with this mode still on
         try:
             handler = self._handlers[func]

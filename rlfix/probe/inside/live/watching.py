@@ -55,7 +55,7 @@ def watch(
     trees = {path: tracing.instrument(ast.parse(text), path) for path, text in texts.items()}
     pairs = [(_compiled(texts[path], path), _compiled(tree, path)) for path, tree in trees.items()]
     channel, error = _Channel(), None
-    RECORDING.start(channel, torch.Tensor)
+    RECORDING.start(channel)
     STOPPER.start(Settings("", [], steps or 1, [], math.inf, "", 0, None, "", os.getpid(), to_end=steps is None))
     with builtins_put_back(), instrumented(pairs, place_of), _patches(), _hooks(), gpu_features.install():
         tracing.prepare()

@@ -29,7 +29,7 @@ def install(channel: Channel, settings: Settings) -> None:
 
     from . import acts, backward, gpu_features, updates
 
-    RECORDING.start(channel, torch.Tensor)
+    RECORDING.start(channel)
     STOPPER.start(settings)
     hurrying.install(torch)
     updates.install()

@@ -80,9 +80,9 @@ def _event(args: tuple[Any, ...], kwargs: dict[str, Any], accumulates: bool) -> 
     retains = kwargs.get("retain_graph")
     return RECORDING.event(
         "backward",
-        nodes=list(RECORDING.nodes_in(args[0])),
-        gradients=list(RECORDING.nodes_in(given)),
-        towards=list(RECORDING.nodes_in(towards)),
+        nodes=RECORDING.nodes_in(args[0]),
+        gradients=RECORDING.nodes_in(given),
+        towards=RECORDING.nodes_in(towards),
         retains=bool(kwargs.get("create_graph") if retains is None else retains),
         accumulates=accumulates,
         value=_mean(args[0]),

@@ -7,6 +7,7 @@ from types import FrameType
 from typing import Any, Iterable
 
 from .instrument import PATHS
+from .positions import instruction_at
 from .recording import RECORDING, Node
 from .stopping import STOPPER
 
@@ -23,7 +24,7 @@ def _is_new(*key: Any) -> bool:
         if str(frame.f_globals.get("__name__")).startswith(_TORCH):
             return False
         frame = frame.f_back
-    key += (frame.f_code, frame.f_lasti) if frame else ()
+    key += (instruction_at(frame),) if frame else ()
     if key in _told:
         return False
     _told.add(key)

@@ -70,7 +70,7 @@ class _Dump:
 
     def written_paths(self) -> list[list[int]]:
         frames = {frame for path in self.paths for frame in path}
-        positions = {frame: position(*frame) for frame in frames}
+        positions = {frame: position(frame) for frame in frames}
         return [[self.places.setdefault(positions[frame], len(self.places)) for frame in path] for path in self.paths]
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import operator
 import sys
 import threading
 from types import FrameType
@@ -32,9 +34,13 @@ _DRAWS = {
     *("_standard_gamma", "_sample_dirichlet"),
 }
 _ALONG_AN_AXIS = ("softmax", "log_softmax", "gather")
+_PLAIN = (torch.Tensor,)
+_DIFFERENTIATE = ("backward", "grad")
+_IS_LEAF = operator.attrgetter("leaf")
 _entered = threading.local()
 
 
+@functools.lru_cache(maxsize=None)
 def operation_name(name: str) -> str:
     """`__rsub__` is `sub`, and `__iadd__` is `add_`."""
     if not name.startswith("__"):
@@ -49,7 +55,7 @@ def operation_name(name: str) -> str:
 
 class Tracer(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if types and not all(issubclass(kind, torch.Tensor) for kind in types):
+        if types and types != _PLAIN and not all(issubclass(kind, torch.Tensor) for kind in types):
             return NotImplemented  # a container such as TensorDict then does the work, with this mode still on
         kwargs, name = kwargs or {}, getattr(func, "__name__", "")
         if name in ("__get__", "__set__"):
@@ -59,7 +65,7 @@ class Tracer(TorchFunctionMode):
             name = attribute.lstrip("_") if name == "__get__" else f"set {attribute}"
         if name in _QUERIES or RECORDING.thread.quiet:
             return func(*args, **kwargs)
-        if func in (torch.Tensor.backward, torch.autograd.backward, torch.autograd.grad):
+        if name in _DIFFERENTIATE and func in (torch.Tensor.backward, torch.autograd.backward, torch.autograd.grad):
             return differentiate(func, args, kwargs)
         if name.startswith("set "):
             return _assign(func, name, *args)
@@ -87,12 +93,12 @@ def _assign(func: Callable[..., Any], name: str, tensor: Any, value: Any) -> Non
 
 
 def _operate(func: Callable[..., Any], op: str, args: Any, kwargs: dict[str, Any]) -> Any:
-    operands = (*args, *kwargs.values())
-    inputs = tuple(RECORDING.nodes_in(operands))
+    operands = (*args, *kwargs.values()) if kwargs else args
+    inputs = tuple(RECORDING.nodes_in(*operands, depth=2))
     in_place = (op.endswith("_") or kwargs.get("inplace") is True) and bool(inputs) and op != "requires_grad_"
     if in_place:
         note_write(inputs[0], inputs[1:])
-        targets = list(RECORDING.nodes_in(operands[0]))
+        targets = RECORDING.nodes_in(operands[0])
         by_hand.note_change(op, targets, inputs[len(targets) :])
     try:
         result = func(*args, **kwargs)
@@ -110,7 +116,7 @@ def _operate(func: Callable[..., Any], op: str, args: Any, kwargs: dict[str, Any
     elif in_place:
         _written(next(x for x in operands if isinstance(x, (torch.Tensor, list, tuple))), op, inputs)
     elif isinstance(result, torch.Tensor):
-        if not any(result is operand for operand in operands):  # .to() and its kin may hand back their operand
+        if id(result) not in map(id, operands):  # .to() and its kin may hand back their operand
             note_result(result, op, inputs)
             if op in _ALONG_AN_AXIS:
                 axis = kwargs.get("dim", args[1] if len(args) > 1 else None)
@@ -143,9 +149,9 @@ def note_result(tensor: torch.Tensor, op: str, inputs: tuple[Node, ...]) -> None
     node = RECORDING.tag(tensor, _node(op, inputs))
     if inputs and (op in ("data", "detach") or tensor._base is not None) and op != "linear":
         node.base = inputs[0].base or inputs[0]
+    is_forward_pass = node.base is None and False in map(_IS_LEAF, inputs)
     for source in inputs:
         if source.leaf:
-            is_forward_pass = node.base is None and not all(other.leaf for other in inputs)
             RECORDING.uses[source] = RECORDING.uses.get(source, 0) + is_forward_pass
         elif not node.graph:
             RECORDING.consumed |= source.parameters

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dis
 import functools
 import itertools
-from types import CodeType
+from types import CodeType, FrameType
 from typing import Any
 
 from .instrument import SEEN, SEEN_CALL, SEEN_EFFECT, SEEN_ITEM
@@ -13,8 +13,26 @@ from .instrument import SEEN, SEEN_CALL, SEEN_EFFECT, SEEN_ITEM
 _WATCHERS = (SEEN, SEEN_CALL, SEEN_EFFECT, SEEN_ITEM)
 
 
-def position(code: CodeType, instruction: int, line: int) -> tuple[Any, ...]:
+class Instruction:
+    """There is one of these for each, so it is hashed by its address. A code object hashes all that it holds."""
+
+    __slots__ = ("code", "line", "offset")
+
+    def __init__(self, code: CodeType, offset: int, line: int) -> None:
+        self.code, self.offset, self.line = code, offset, line
+
+
+INSTRUCTIONS: dict[tuple[int, int], Instruction] = {}  # by the address of the code, which each keeps alive
+
+
+def instruction_at(frame: FrameType) -> Instruction:
+    code, offset = frame.f_code, frame.f_lasti
+    return INSTRUCTIONS.setdefault((id(code), offset), Instruction(code, offset, frame.f_lineno))
+
+
+def position(place: Instruction) -> tuple[Any, ...]:
     """The file, the first and last line, and the first and last column."""
+    code, instruction, line = place.code, place.offset, place.line
     positions = getattr(code, "co_positions", None)
     exact = next(itertools.islice(positions(), instruction // 2, None), None) if positions else None
     if exact and exact[0] and exact[2] is not None:

@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import itertools
 import math
 import sys
 import threading
 import weakref
 from collections import OrderedDict, deque
-from types import CodeType, FrameType
+from types import FrameType
 from typing import Any, Callable, Iterator, Protocol, Tuple
 
 from ..protocol import Record
 from .instrument import PATHS
+from .positions import INSTRUCTIONS, Instruction, instruction_at
 
-Frames = Tuple[Tuple[CodeType, int, int], ...]  # the user's frames, outermost first: code, instruction, line
+Frames = Tuple[Instruction, ...]  # the user's frames, outermost first
 MAX_HISTORY = 300  # operations remembered behind a tensor that has no graph
 MAX_NUMBERS = 20_000
 MAX_WRITES = 20_000
@@ -51,8 +53,12 @@ class Node:
         self.seen: dict[str, int] = {}
         self.tensor: Callable[[], Any] | None = None
         self.parameters = 0  # a bit for each leaf that gradients would reach
-        self.from_grad: bool = any(node.from_grad for node in inputs)
-        self.depth: int = 1 + max((node.depth for node in inputs if not node.graph), default=0)
+        self.from_grad, self.depth = False, 1
+        for source in inputs:
+            if source.from_grad:
+                self.from_grad = True
+            if source.depth >= self.depth and not source.graph:
+                self.depth = source.depth + 1
         if self.depth > MAX_HISTORY:
             inputs, self.depth = tuple(node for node in inputs if node.graph), 0
         self.inputs: tuple[Node, ...] = inputs
@@ -72,6 +78,8 @@ class Recording:
     def __init__(self) -> None:
         self.channel: Channel | None = None
         self.tensor_type: Any = ()
+        # By type: what lets a question go past the modes, which cost far more. Only a device is theirs to answer.
+        self._directly: dict[type, Any] = {}
         self.thread = ThreadState()
         self.tick = itertools.count(1).__next__
         self.leaves: list[Node] = []
@@ -91,8 +99,10 @@ class Recording:
         self._counts: dict[Any, int] = {}
         self.forget_events()
 
-    def start(self, channel: Channel, tensor_type: type) -> None:
-        self.channel, self.tensor_type = channel, tensor_type
+    def start(self, channel: Channel) -> None:
+        torch = sys.modules["torch"]
+        self.channel, self.tensor_type = channel, torch.Tensor
+        self._directly = dict.fromkeys((torch.Tensor, torch.nn.Parameter), torch._C.DisableTorchFunction)
 
     def forget_events(self) -> None:
         self.events: list[dict[str, Any]] = []
@@ -137,7 +147,7 @@ class Recording:
             if type(tensor).__name__ == "Parameter":  # it is first seen as its layer initialises it
                 return self.tag(tensor, Node("parameter", (), user_frames()[0], self.tick()))
             return self.tag(tensor, Node("unseen", (), (), self.tick()))
-        if node.graph != tensor.requires_grad:
+        if node.graph != self._requires_grad(tensor):
             if node.op == "parameter":  # one that is frozen for a while stays the same leaf
                 return node if node.graph else self.tag(tensor, node)
             if tensor.is_leaf:
@@ -147,14 +157,16 @@ class Recording:
         return node
 
     def tag(self, tensor: Any, node: Node) -> Node:
-        node.graph = tensor.requires_grad or (node.op == "parameter" and node.graph)
-        node.leaf = node.graph and tensor.is_leaf
-        node.dtype, node.device = str(tensor.dtype)[len("torch.") :], tensor.device.type
+        with self._directly.get(type(tensor), contextlib.nullcontext)():
+            node.graph = tensor.requires_grad or (node.op == "parameter" and node.graph)
+            node.leaf = node.graph and tensor.is_leaf
+            node.dtype = _name_of_dtype(tensor.dtype)
+            try:
+                node.shape = tuple(tensor.shape)
+            except RuntimeError:  # nested tensors and lazy parameters have none
+                node.shape = None
+        node.device = _kind_of_device(tensor.device)
         self.devices.add(node.device)
-        try:
-            node.shape = tuple(tensor.shape)
-        except RuntimeError:  # nested tensors and lazy parameters have none
-            node.shape = None
         self.work += 1 + math.prod(node.shape or ()) / ELEMENTS_PER_WORK
         self.note_pass(node.frames, node.time)
         identity, nodes = id(tensor), self._nodes
@@ -177,17 +189,34 @@ class Recording:
         if len(self._numbers) > MAX_NUMBERS:
             self._numbers.popitem(last=False)
 
-    def nodes_in(self, value: Any, depth: int = 3) -> Iterator[Node]:
-        if isinstance(value, self.tensor_type):
-            node = self.node_of(value)
-            yield _frozen(node) if node.graph and not value.requires_grad else node
-        elif type(value) is float:
-            entry = self._numbers.get(id(value))
-            if entry is not None:
-                yield entry[1]
-        elif depth and isinstance(value, (list, tuple, deque)):
-            for item in itertools.islice(value, MAX_ITEMS):
-                yield from self.nodes_in(item, depth - 1)
+    def nodes_in(self, *values: Any, depth: int = 3) -> list[Node]:
+        nodes = []
+        for value in values:
+            if isinstance(value, self.tensor_type):
+                node = self.node_of(value)
+                is_frozen = node.graph and node.op == "parameter" and not self._requires_grad(value)
+                nodes.append(_frozen(node) if is_frozen else node)
+            elif type(value) is float:
+                entry = self._numbers.get(id(value))
+                if entry is not None:
+                    nodes.append(entry[1])
+            elif depth and isinstance(value, (list, tuple, deque)):
+                nodes += self.nodes_in(*itertools.islice(value, MAX_ITEMS), depth=depth - 1)
+        return nodes
+
+    def _requires_grad(self, tensor: Any) -> bool:
+        with self._directly.get(type(tensor), contextlib.nullcontext)():
+            return bool(tensor.requires_grad)
+
+
+@functools.lru_cache(maxsize=None)
+def _name_of_dtype(dtype: Any) -> str:
+    return str(dtype)[len("torch.") :]
+
+
+@functools.lru_cache(maxsize=None)
+def _kind_of_device(device: Any) -> str:
+    return str(device.type)
 
 
 def _frozen(parameter: Node) -> Node:
@@ -214,11 +243,12 @@ def user_frames() -> tuple[Frames, FrameType | None]:
     called = None
     while frame is not None:
         if frame.f_code.co_filename in PATHS:
-            frames.append((frame.f_code, frame.f_lasti, frame.f_lineno))
+            frames.append(INSTRUCTIONS.get((id(frame.f_code), frame.f_lasti)) or instruction_at(frame))
         elif not frames:
             called = frame
         frame = frame.f_back
-    return tuple(reversed(frames)), called
+    frames.reverse()
+    return tuple(frames), called
 
 
 @contextlib.contextmanager

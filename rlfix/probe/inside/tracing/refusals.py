@@ -50,8 +50,7 @@ def _is_list_math(op: str, frames: Frames) -> bool:
     """`tensor * list` fails as an attempt to repeat the list. Constructors make the same attempt, and carry on."""
     if op != "index" or not frames:
         return False
-    code, instruction, _ = frames[-1]
-    return dis.opname[code.co_code[instruction]] in ("BINARY_OP", "BINARY_MULTIPLY")
+    return dis.opname[frames[-1].code.co_code[frames[-1].offset]] in ("BINARY_OP", "BINARY_MULTIPLY")
 
 
 def message_of(error: Exception) -> str:
