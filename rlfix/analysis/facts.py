@@ -19,7 +19,7 @@ from rlfix.analysis.interpreter.starts import follow
 from rlfix.analysis.interpreter.survey import Survey
 from rlfix.analysis.model.messages import reworded
 from rlfix.analysis.model.trace import Backward, Failure, Trace
-from rlfix.analysis.model.values import NONE, Either, External, Node, Value, is_tensor, options
+from rlfix.analysis.model.values import NONE, OTHER, Either, External, Node, Value, is_tensor, options
 
 T = TypeVar("T")
 
@@ -28,6 +28,7 @@ class Facts:
     """What is known of `modules`: from their source, or, where `failure` or a trace says so, from a run."""
 
     from_run = False
+    is_supposed = False  # whether this is the second reading
 
     def __init__(self, project: Project, modules: Sequence[Module], failure: Failure | None = None) -> None:
         self.project, self.modules, self.failure = project, modules, failure
@@ -55,7 +56,7 @@ class Facts:
     def usual(self) -> Facts | None:
         """The second reading: what holds if all that the source leaves open is as usual. None if nothing is open."""
         usual = Facts(self.project, self.modules, self.failure)
-        usual._surveys, usual.run = self._surveys, self.run
+        usual._surveys, usual.run, usual.is_supposed = self._surveys, self.run, True
         usual.traces = follow(self.project, self.modules, self.failure, supposing=True) if self.traces else []
         return usual if usual.traces else None
 
@@ -151,6 +152,19 @@ class Facts:
             seen = [*chain.from_iterable(self._values.get(site, ()))]
             self._joined[site] = [x for value in seen for x in options(value)] if Either in map(type, seen) else seen
         return self._joined[site].copy()
+
+    def number(self, site: AnySite) -> float | None:
+        """The number that the expression is, or that it gave last in a run."""
+        value = site.node.value if is_a(site, ast.Constant) else self._latest(site)
+        return value if isinstance(value, int | float) else None
+
+    def class_name(self, site: AnySite) -> str:
+        """Of what the expression gave last in a run, if that is one of the objects which are all `OTHER`."""
+        value = self._latest(site)
+        return value if isinstance(value, str) and self.values(site)[-1] == OTHER else ""
+
+    def _latest(self, site: AnySite) -> float | str | None:
+        return next((trace.latest[site] for trace in self.traces if site in trace.latest), None)
 
     def observed(self, site: AnySite) -> list[Value]:
         """What the expression gave in a run of this very text, if one reached it."""

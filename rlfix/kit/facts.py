@@ -38,7 +38,7 @@ from rlfix.analysis.model.operations import (
     TYPED_CONSTRUCTORS,
     VARIABLE,
 )
-from rlfix.analysis.model.sizes import common_shape, element_count, is_wide
+from rlfix.analysis.model.sizes import common_shape, element_count, is_wide, size_given
 from rlfix.analysis.model.trace import Backward, Clear, Event, Gap, Loan, Refusal, Step, Trace, Write
 from rlfix.analysis.model.values import (
     LIGHTNING_MODULE,
@@ -48,6 +48,7 @@ from rlfix.analysis.model.values import (
     NUMBER,
     OTHER,
     OWN_DEVICE,
+    TEXT,
     UNKNOWN,
     Const,
     Device,
@@ -65,9 +66,9 @@ from rlfix.analysis.model.values import (
     nodes_in,
 )
 from rlfix.analysis.queries.applied import Applied, Operand, applied, failures, is_proven
-from rlfix.analysis.queries.batch_fields import loop_over_one_field
 from rlfix.analysis.queries.ledgers import ledgers
 from rlfix.analysis.queries.new_tensors import has_no_graph, is_fresh, updates_an_array
 from rlfix.analysis.queries.only_logged import is_only_reported
+from rlfix.analysis.queries.records import is_a_record, is_a_reset, loop_over_one_field
 from rlfix.analysis.queries.shared_memory import ARRAY_VIEWS, Uses, memory_of, shares_memory_with, uses_in
 from rlfix.analysis.queries.tensor_by_use import branches_around, owns_tensor_data, tested_for_tensor

@@ -39,7 +39,8 @@ def _operands(operands: Sequence[Described], look: Look) -> Iterator[str]:
             yield from look.prose(got, (place(operand.origin), "strong"), f", {operand.origin_code}", lead="    ")
         earlier = operand.earlier
         while earlier and earlier.origin:
-            was = f"from shape {earlier.shape} at "
+            what = {"shape": f"shape {earlier.shape}", "type": earlier.dtype}.get(earlier.misfit, earlier.contents)
+            was = f"from {what} at " if what else "from "
             yield from look.prose(was, (place(earlier.origin), "strong"), f", {earlier.origin_code}", lead="    ")
             earlier = earlier.earlier
 

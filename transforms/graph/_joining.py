@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from rlfix.kit.code import AnySite
-from rlfix.kit.facts import Facts, Node, Seq, Shape, element_count
+from rlfix.kit.facts import Facts, Seq, Shape, element_count
 from rlfix.kit.rule import Transform, cst, syntax
 
 
@@ -13,15 +13,7 @@ def sequences(facts: Facts, site: AnySite) -> list[Seq]:
     if not values or not isinstance(values[0], Seq):  # which settles nearly every case
         return []
     found = [value for value in values if isinstance(value, Seq) and value.kind in ("list", "tuple", "deque")]
-    is_always_one = len(found) == len(values) and not any(map(_is_a_pair_of_results, found))
-    return [sequence for sequence in found if sequence.items] if is_always_one else []
-
-
-def _is_a_pair_of_results(sequence: Seq) -> bool:
-    """The values and indices of `max` are not to be joined; RLF612 picks one."""
-    tensors = [x for x in sequence.items if isinstance(x, Node) and x.op.removeprefix("arg") in ("max", "min")]
-    is_a_pair = sequence.kind == "tuple" and len(tensors) == len(sequence.items) == 2
-    return is_a_pair and tensors[0].site is tensors[1].site and tensors[1].dtype == "int64"
+    return [sequence for sequence in found if sequence.items] if len(found) == len(values) else []
 
 
 def joining(torch: str, item: Shape, rank: int | None, is_deque: bool = False) -> Transform:

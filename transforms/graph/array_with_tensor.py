@@ -4,7 +4,8 @@ Why it is wrong: NumPy tries to convert the tensor to an array, which raises an 
 the error, but also the learning.
 
 The fix: the array is converted to a tensor of the same type and device, with `new_tensor`. rlfix does this if the
-tensor has no graph, or if the source shows that a loss trains through the result.
+tensor has no graph, or if the source shows that a loss trains through the result. After a run, an array on the left
+of any other tensor gets `torch.as_tensor`.
 
 When it will not edit:
 - If the result is a target or the weight of a policy gradient, or reaches no loss, it may be meant as a constant. rlfix
@@ -32,7 +33,8 @@ from rlfix.kit.facts import FLOATS, Facts, Node, roles, updates_an_array
 from rlfix.kit.faults import NUMPY_ERRORS
 from rlfix.kit.rule import Finding, Kind, Reading, Rewrite, Rule, advice, quoted, syntax
 
-_ERRORS = (*NUMPY_ERRORS, "'numpy.ndarray' and 'Tensor'", "Concatenation operation is not implemented for NumPy")
+_ON_THE_LEFT = ("'numpy.ndarray' and 'Tensor'", "Concatenation operation is not implemented for NumPy")
+_ERRORS = (*NUMPY_ERRORS, *_ON_THE_LEFT)
 _ARITHMETIC = (ast.Add, ast.Sub, ast.Mult, ast.Div, ast.Pow, ast.MatMult)
 
 
@@ -41,15 +43,15 @@ def find(facts: Facts) -> Iterator[Finding]:
         left, right = operation.at(operation.node.left), operation.at(operation.node.right)
         for array, other in ((left, right), (right, left)):
             if _is_an_array(facts, operation, array) and (tensors := _beyond_numpy(facts, operation, other)):
-                is_a_number = tensors[-1].shape == () and not tensors[-1].graph
-                if not (is_a_number and updates_an_array(facts, operation.statement)):  # RLF439 reads that number
-                    yield _finding(facts, operation, array, other, tensors[-1])
+                yield _finding(facts, operation, array, other, tensors[-1])
 
 
 def _beyond_numpy(facts: Facts, operation: AnySite, operand: AnySite) -> list[Node]:
-    """Under no_grad, torch lets NumPy have a tensor that requires a gradient."""
-    is_muted = facts.is_under_no_grad(operation)
-    return [tensor for tensor in facts.tensors(operand) if tensor.device == "gpu" or (tensor.graph and not is_muted)]
+    """Under no_grad, NumPy may have a tensor that requires a gradient. What updates an array has to stay one."""
+    is_muted, is_an_update = facts.is_under_no_grad(operation), updates_an_array(facts, operation.statement)
+    is_refused = facts.from_run and facts.raised(*_ON_THE_LEFT) is operation
+    tensors = [x for x in facts.tensors(operand) if x.graph or x.shape != () or not is_an_update]
+    return [x for x in tensors if is_refused or x.device == "gpu" or (x.graph and not is_muted)]
 
 
 def _is_an_array(facts: Facts, operation: AnySite, operand: AnySite) -> bool:
@@ -59,6 +61,11 @@ def _is_an_array(facts: Facts, operation: AnySite, operand: AnySite) -> bool:
 
 
 def _finding(facts: Facts, operation: Site[ast.BinOp], array: AnySite, other: AnySite, tensor: Node) -> Finding:
+    if tensor.device != "gpu" and not tensor.graph:
+        torch, imports = syntax.torch_name(array)
+        converted = Rewrite(array, lambda node: syntax.call(f"{torch}.as_tensor", node))
+        message = f"{quoted(array)} is a NumPy array, which cannot stand on the left of a tensor."
+        return Finding(array, message, Kind.SAFE, [converted, *imports], operation)
     why = "is on the GPU" if tensor.device == "gpu" else "has a graph"
     message = f"{quoted(array)} is a NumPy array, and {quoted(other)} {why}, so NumPy cannot take it."
     alike = (name for name, use in mentions(other, ast.Load) if _is_like(facts.tensors(use), tensor))

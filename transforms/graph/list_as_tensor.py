@@ -42,8 +42,8 @@ from rlfix.kit.facts import (
     Shape,
     common_shape,
     element_count,
+    is_a_record,
     is_tensor,
-    loop_over_one_field,
     shapes,
 )
 from rlfix.kit.rule import (
@@ -94,8 +94,16 @@ def find(facts: Facts) -> Iterator[Finding]:
         operand = negation.at(negation.node.operand)
         if isinstance(negation.node.op, ast.USub) and _holds_tensors(facts, operand):
             uses.append(_Use(operand, negation, "a list cannot be negated", _other_operand(negation)))
-    uses = [use for use in uses if not loop_over_one_field(facts, use.site)]  # RLF612 unpacks that
+    uses = [use for use in uses if _is_handed_on_in_parts(facts, use) or not is_a_record(facts, use.site)]
     return (_converted(facts, use) for use in uses if facts.is_exact or not _is_asked_its_type(use.site))
+
+
+def _is_handed_on_in_parts(facts: Facts, use: _Use) -> bool:
+    """A pair of floats, as an LSTM's state is, that is detached or moved."""
+    lists = sequences(facts, use.site)
+    is_a_pair = all(x.kind == "tuple" and x.content.length == 2 and not x.fields for x in lists)
+    has_indices = is_a_record(facts, use.site) and any(getattr(x.items[-1], "dtype", "") == "int64" for x in lists)
+    return is_a_pair and not has_indices and method_call(use.symptom, *_FOR_EACH_PART) is use.site
 
 
 def _is_asked_its_type(site: AnySite) -> bool:
@@ -179,8 +187,7 @@ def _converted(facts: Facts, use: _Use) -> Finding:
     if {True, False} <= kinds:
         choice = "Make each item a tensor, and use torch.stack."
         return advice(site, f"{message} It holds both tensors and numbers.", choice, symptom=use.symptom)
-    is_a_pair = all(x.kind == "tuple" and x.content.length == 2 and not x.fields for x in lists)
-    if is_a_pair and method_call(use.symptom, *_FOR_EACH_PART) is site:
+    if _is_handed_on_in_parts(facts, use):
         fix = Rewrite(use.symptom, _for_each(unused_name(site, "part", "piece")))
         return Finding(site, message, safe_if(kinds == {True}), [fix], use.symptom)
     item = common_shape(list(map(shapes.shape_of, items)))

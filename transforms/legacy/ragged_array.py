@@ -23,7 +23,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from rlfix.kit.facts import OTHER, Facts, Seq, Value
+from rlfix.kit.facts import Facts, Seq, Value, is_a_reset
 from rlfix.kit.rule import Finding, Kind, Rewrite, Rule, quoted, syntax
 
 from ._calls import Call, function_calls
@@ -45,12 +45,9 @@ def find(facts: Facts) -> Iterator[Finding]:
             yield Finding(call, message, Kind.SAFE, [fix])
 
 
-def _holds_a_reset(rows: Value, depth: int = 1) -> bool:
-    """The pair of a state and a dict that Gym's `reset()` gives never went into an array."""
-    if not isinstance(rows, Seq):
-        return False
-    is_the_pair = rows.kind == "tuple" and len(rows.items) == 2 and rows.items[0] != OTHER and rows.items[1] == OTHER
-    return is_the_pair or (depth > 0 and any(_holds_a_reset(row, depth - 1) for row in rows.items))
+def _holds_a_reset(rows: Value) -> bool:
+    """That pair never went into an array."""
+    return isinstance(rows, Seq) and any(map(is_a_reset, (rows, *rows.items)))
 
 
 def _is_only_array(call: Call) -> bool:

@@ -24,6 +24,7 @@ INDEX_ERRORS = (
     "one_hot is only applicable to index tensor",
     "nll_loss_forward_reduce_cuda_kernel_2d_index",
     "arrays used as indices must be of integer",
+    "got Long for the destination",
 )
 MASK_ERRORS = (
     "where expected condition to be a boolean tensor",
@@ -34,6 +35,7 @@ MASK_ERRORS = (
     "expected scalar type Bool but found",
     "expected scalar type Byte but found",
     "is only implemented on integer and Boolean-type tensors",
+    *(f'"bitwise_{op}_{device}" not implemented' for op in ("and", "or") for device in ("cpu", "cuda")),
 )
 MIXING_ERRORS = (
     "have the same dtype",
@@ -130,6 +132,8 @@ def _of_any_other(operation: Applied) -> Iterator[Mistyped]:
             yield from (
                 Mistyped(operation, operation.held(node), "factor", "float32") for node in dict.fromkeys(doubles)
             )
+    elif operation.op in ("and", "or") and operation.raised(*MASK_ERRORS):
+        yield from (Mistyped(operation, operation.held(x), "mask", "bool") for x in tensors if x.dtype in FLOATS)
     elif operation.raised(*WHOLE_ERRORS) and operation.op in _ALSO_OF_FLOATS and tensors[0].dtype not in FLOATS:
         yield Mistyped(operation, operation.held(tensors[0]), "values", "float32")
 
@@ -224,7 +228,7 @@ def _in_brackets(operation: Applied) -> Iterator[tuple[Operand | None, Role, str
 
 
 def _stored(operation: Applied, target: Node, value: Node) -> Iterator[tuple[Operand | None, Role, str]]:
-    if target.dtype in FLOATS and target.dtype:
+    if target.dtype and (target.dtype in FLOATS or (target.dtype == "int64" and operation.error)):
         sites = (site for site in value.seen if site.statement is operation.site.statement)
         yield Operand(value, next(sites, None)), "factor", target.dtype
 
@@ -251,7 +255,7 @@ def _of_a_loss(facts: Facts, operation: Applied) -> Iterator[tuple[Operand | Non
     else:
         yield target, "target", floats
     if operation.op in CLASSIFYING:
-        weights = (node for node in operation.inputs[2:] if node.dtype in FLOATS and node is not target.node)
+        weights = (node for node in operation.inputs[2:] if node.dtype and node is not target.node)
         yield from ((operation.held(node), "factor", floats) for node in weights)
 
 

@@ -5,8 +5,18 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from rlfix.kit.code import AnySite, function_name, is_a, parameters_of, places_in, preceding, variable, writes
-from rlfix.kit.facts import FACTORIES, Applied, Facts, Node, Step, element_count, failures, upstream
+from rlfix.kit.code import (
+    AnySite,
+    function_name,
+    is_a,
+    operands_of,
+    parameters_of,
+    places_in,
+    preceding,
+    variable,
+    writes,
+)
+from rlfix.kit.facts import FACTORIES, TEXT, UNKNOWN, Applied, Facts, Node, Seq, Step, element_count, failures, upstream
 
 from ._lineage import given
 from ._sizes import has_one_rank, made_at
@@ -19,6 +29,22 @@ _UNBATCHED_RANKS = {"conv1d": 2, "conv2d": 3, "conv3d": 4, "linear": 1}
 
 def raised_in_a_run(facts: Facts, *errors: str) -> Iterator[Applied]:
     return (x for x in facts.once(failures) if facts.from_run and x.raised(*errors))
+
+
+def class_of_value(facts: Facts, site: AnySite) -> str:
+    """The name by which an error speaks of what the expression gave last."""
+    value = (facts.values(site) or [UNKNOWN])[-1]
+    if (number := facts.number(site)) is not None:
+        return type(number).__name__
+    if isinstance(value, Seq):
+        return "Size" if value.kind == "size" else value.kind
+    if isinstance(value, Node):
+        return "Tensor" if value.kind == "tensor" else "ndarray"
+    return "str" if value == TEXT else facts.class_name(site)
+
+
+def operands_that_are(facts: Facts, operation: Applied, *classes: str) -> list[AnySite]:
+    return [x for x in operands_of(operation.site) if class_of_value(facts, x) in classes]
 
 
 def latest(facts: Facts, site: AnySite | None) -> Node | None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 
 from rlfix.kit.code import AnySite, definition, is_a
-from rlfix.kit.facts import NUMBER, Facts, Node
+from rlfix.kit.facts import NUMBER, Facts, Node, agreed
 
 from ._lineage import CONSTRUCTORS, given
 
@@ -30,8 +30,7 @@ def _numbers(facts: Facts, array: AnySite) -> list[AnySite]:
 
 
 def _kind(facts: Facts, site: AnySite) -> str | None:
-    kinds = {
+    return agreed(
         "number" if x == NUMBER else x.dtype if isinstance(x, Node) and x.kind == "array" else None
         for x in facts.values(site)
-    }
-    return kinds.pop() if len(kinds) == 1 else None
+    )

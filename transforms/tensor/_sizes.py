@@ -8,10 +8,10 @@ import re
 from collections.abc import Sequence
 from itertools import islice
 
-from rlfix.kit.code import AnySite, is_a, method_call
-from rlfix.kit.facts import Applied, Facts, Node, element_count, upstream
+from rlfix.kit.code import AnySite, definition, is_a, method_call
+from rlfix.kit.facts import Applied, Facts, Node, agreed, element_count, size_given, upstream
 
-from ._lineage import constant
+from ._lineage import constant, given
 
 SIZE_ERRORS = (
     "must match the size of tensor",
@@ -58,7 +58,7 @@ def is_bare_squeeze(facts: Facts, node: Node) -> bool:
 
 
 def squeezed_batch(facts: Facts, operation: Applied) -> Node | None:
-    """The `squeeze()` before this operation that has taken more than one axis, and so perhaps that of the batch."""
+    """The `squeeze()` before this operation that has taken several axes, or one that it had left before."""
     count = 0
 
     def behind(node: Node) -> tuple[Node, ...]:
@@ -71,9 +71,34 @@ def squeezed_batch(facts: Facts, operation: Applied) -> Node | None:
         )
 
     for node in upstream(operation.inputs, behind):
-        if is_bare_squeeze(facts, node) and (node.inputs[0].shape or ()).count(1) > 1:
-            return node
+        if is_bare_squeeze(facts, node) and node.site:
+            ones = [(x.inputs[0].shape or ()).count(1) for x in (node, *facts.tensors(node.site)) if x.op == "squeeze"]
+            if ones[0] > (min(ones) if facts.from_run and 0 in ones else 1):
+                return node
     return None
+
+
+def ends_in_one(facts: Facts, node: Node) -> AnySite | None:
+    """The DataLoader from whose batch its first axis comes, if the rows behind that leave one over."""
+    size = (node.inputs[0].shape or (None,))[0]
+    earlier = upstream(node.inputs, lambda x: [y for y in x.inputs[:1] if y.shape and y.shape[0] == size])
+    batch = next((x for x in earlier if facts.callee(x.site) == "torch.utils.data.DataLoader" and x.inputs), None)
+    loader = batch.site if batch else None
+    if not batch or not is_a(loader, ast.Call) or not (dataset := given(loader, 0, "dataset")):
+        return None
+    is_plain = all(x.arg not in (None, "drop_last", "sampler", "batch_sampler") for x in loader.node.keywords)
+    if not is_plain or facts.callee(definition(dataset)).endswith("Subset") or "random_split" in loader.module.text:
+        return None
+    picks = (x.inputs[0] for x in upstream(batch.inputs, lambda y: y.inputs[:1]) if x.op == "getitem" and x.inputs)
+    rows = next((x.shape[0] if x.shape else None for x in picks), None)
+    argument = given(loader, 1, "batch_size")
+    full = (constant(facts, argument) or agreed(map(size_given, facts.values(argument)))) if argument else None
+    return loader if isinstance(rows, int) and isinstance(full, int) and full > 1 and rows % full == 1 else None
+
+
+def is_for_another_batch(state: Sequence[int], wanted: Sequence[int]) -> bool:
+    """Whether a recurrent state has the wrong number of samples, and not only its layers and its batch swapped."""
+    return state[1] != wanted[1] and (state[1], state[0]) != (wanted[0], wanted[1])
 
 
 def numbers_in(error: str, pattern: str) -> list[tuple[int, ...]]:

@@ -3,11 +3,13 @@
 Why it is wrong: it removes every axis of size one. The program works until it gets a single sample, which is often the
 last batch of an epoch.
 
-The fix: `squeeze` is given the axes that it removes from a full batch, so nothing changes for those.
+The fix: `squeeze` is given the axes that it removes from a full batch, so nothing changes for those. If there are none,
+it is dropped.
 
-When it will not edit: the source seldom shows that a batch of one occurs, so this rule needs a run or a traceback. If
-no larger batch has been seen and no layer shows which axis is the batch, rlfix gives advice. If the size of the batch
-keeps changing, a run goes on until it is one; if the run has to stop before that, a note says so.
+When it will not edit: the source seldom shows that a batch of one occurs, so this rule mostly needs a run or a
+traceback. It waits for one even if the sizes of a dataset and of its batches leave one sample over. If no larger batch
+has been seen and no layer shows which axis is the batch, rlfix gives advice. If the size of the batch keeps changing,
+or an iterator gives the batches, a run looks for a batch of one. If it has to stop before that, a note says so.
 
 Example:
     - values = net(states[:1]).squeeze()
@@ -22,13 +24,15 @@ import ast
 from collections.abc import Iterator
 from functools import reduce
 
-from rlfix.kit.code import AnySite, is_a
-from rlfix.kit.facts import Applied, Facts, Node, Size, applied, failures, is_proven, upstream
+from rlfix.kit.code import AnySite, is_a, spelled_out
+from rlfix.kit.facts import Applied, Facts, Node, applied, failures, is_proven, upstream
+from rlfix.kit.faults import is_elementwise
 from rlfix.kit.rule import Finding, Kind, Reading, Rewrite, Rule, advice, cst, line_of, quoted, shape_text, syntax
 
 from ._demands import BINARY
+from ._in_a_run import latest
 from ._lineage import elementwise_from
-from ._sizes import AXIS_ERRORS, SIZE_ERRORS, is_bare_squeeze, squeezed_batch
+from ._sizes import AXIS_ERRORS, SIZE_ERRORS, ends_in_one, is_bare_squeeze, squeezed_batch
 
 _OF_NO_AXIS = (
     "iteration over a 0-d tensor",
@@ -37,6 +41,7 @@ _OF_NO_AXIS = (
     "zero-dimensional tensor",
     "tensor has no dimensions",
 )
+_OF_A_NUMBER = ("'float' object is not iterable", "'int' object is not iterable", "iteration over a 0-d array")
 _ERRORS = (
     *AXIS_ERRORS,
     *_OF_NO_AXIS,
@@ -57,6 +62,9 @@ def find(facts: Facts) -> Iterator[Finding]:
     suspects += [
         x for x in applied(facts, *BINARY) if [node.rank for node in x.inputs[:2]] == [0, 1] and is_proven(facts, x)
     ]
+    if facts.from_run and (failed := facts.raised(*_OF_NO_AXIS, *_OF_A_NUMBER)):  # no operation has refused it
+        tensors = (latest(facts, x) for x in spelled_out(failed.statement) if x.scope is failed.scope)
+        suspects.append(Applied("", tuple(x for x in tensors if x and x.shape == ()), (failed,)))
     for operation in suspects:
         if node := squeezed_batch(facts, operation):
             yield _finding(facts, operation, node)
@@ -66,24 +74,35 @@ def find(facts: Facts) -> Iterator[Finding]:
                 x.site for x in history if x.site and (x.op == "unknown" or x.shape is None) and _is_bare(facts, x)
             }
             yield from (_guess(site, operation) for site in sites)
-    if facts.from_run and not facts.failure and any(x.why == "run stopped" for y in facts.traces for x in y.gaps):
-        yield from _never_tried_with_one(facts)
+    for site in (x for trace in facts.traces for x in trace.untried if not facts.failure):
+        message = (
+            f"{quoted(site)} gets batches whose size may change, and the run was stopped before it had seen a batch of "
+            "one, whose axis would be removed too. Name the axis that it is meant for."
+        )
+        yield Finding(site, message, Kind.NOTE)
+    if not facts.from_run and not facts.failure:
+        yield from _at_the_end_of_an_epoch(facts)
 
 
-def _never_tried_with_one(facts: Facts) -> Iterator[Finding]:
-    given: dict[AnySite, set[tuple[Size, ...]]] = {}
-    for call in applied(facts, "squeeze", succeeded=True):
-        if call.result and is_bare_squeeze(facts, call.result) and call.inputs[0].shape:
-            given.setdefault(call.site, set()).add(call.inputs[0].shape)
-    for site, shapes in given.items():
-        sizes = map(set, zip(*shapes, strict=False))
-        # Two sizes are those of a full batch and of the last one.
-        if len(set(map(len, shapes))) == 1 and any(len(seen) > 2 and 1 not in seen for seen in sizes):
-            message = (
-                f"{quoted(site)} gets batches of changing size, and the run was stopped before it had seen a batch of "
-                "one, whose axis would be removed too. Name the axis that it is meant for."
-            )
-            yield Finding(site, message, Kind.NOTE)
+def _at_the_end_of_an_epoch(facts: Facts) -> Iterator[Finding]:
+    """The source shows the number of rows, and a dataset usually has as many samples."""
+    for call in applied(facts, "softmax", "log_softmax", *BINARY):
+        scores = call.inputs[0] if call.inputs and call.result and is_proven(facts, call) else None
+        if not scores or not (call.op in BINARY or (call.result and call.result.axis == 1 and scores.rank == 2)):
+            continue
+        squeezed = [[x for x in upstream([y], _of_the_same_rank) if is_bare_squeeze(facts, x)] for y in call.inputs[:2]]
+        for node in squeezed[0] if not any(squeezed[1:]) else ():
+            shape = node.inputs[0].shape
+            if node.site and shape and None not in shape and 1 in shape and (loader := ends_in_one(facts, node)):
+                message = (
+                    f"The last batch of {quoted(loader)} has one sample, whose axis {quoted(node.site)} removes too."
+                )
+                fix = _naming(node.site, [axis for axis, size in enumerate(shape) if size == 1])
+                yield Finding(node.site, message, Kind.NEEDS_EVIDENCE, [fix], call.site)
+
+
+def _of_the_same_rank(node: Node) -> list[Node]:
+    return [x for x in node.inputs[:1] if x.rank == node.rank and (is_elementwise(node) or node.op == "linear")]
 
 
 def _is_bare(facts: Facts, node: Node) -> bool:
@@ -126,7 +145,7 @@ def _meant(facts: Facts, node: Node) -> list[int] | None:
     }
     if fuller:
         axes = list(fuller.pop())
-        return axes if not fuller and axes and set(axes) < set(ones) else None
+        return axes if not fuller and set(axes) < set(ones) else None
     is_of_a_layer = any(
         x.op.startswith("conv") or "pool" in x.op or (x.op == "linear" and x.rank == 2)
         for x in elementwise_from(node.inputs[0])
@@ -136,6 +155,8 @@ def _meant(facts: Facts, node: Node) -> list[int] | None:
 
 def _naming(site: AnySite, axes: list[int]) -> Rewrite:
     """The last axis first, so that the others keep their numbers."""
+    if not axes:
+        return Rewrite(site, lambda call: syntax.first_argument(call) if call.args else syntax.receiver(call))
     first, *rest = map(str, sorted(axes, reverse=True))
 
     def transform(call: cst.Call) -> cst.BaseExpression:

@@ -39,7 +39,7 @@ from rlfix.kit.rule import Finding, Kind, Reading, Rewrite, Rule, advice, as_adv
 
 from ._in_a_run import factory_of, made_for_a_full_batch, size_arguments, size_of_the_batch
 from ._lineage import constant, given, layer_of
-from ._sizes import SIZE_ERRORS, numbers_in, resized_batch
+from ._sizes import SIZE_ERRORS, is_for_another_batch, numbers_in, resized_batch
 
 _HIDDEN = r"Expected hidden(?:\[\d\])? size (\([\d, ]+\)), got ([(\[][\d, ]+)"
 _OF_A_ROW = "is out of bounds for dimension 0"
@@ -63,7 +63,7 @@ def find(facts: Facts) -> Iterator[Finding]:
     failed = [x for x in facts.once(failures) if x.raised(*_ERRORS, _OF_A_ROW)]
     for call in failed:
         if sizes := numbers_in(call.error, _HIDDEN):
-            if sizes[0][:2] != sizes[1][1::-1]:  # RLF627 swaps the layers and the batch
+            if is_for_another_batch(sizes[1], sizes[0]):
                 yield from _of_a_state(facts, call, sizes[0][1], sizes[1][1])
         elif call.raised(_OF_A_ROW):
             yield from _of_a_loop_over_rows(facts, call)
@@ -151,7 +151,7 @@ def _of_row_numbers(facts: Facts, item: AnySite) -> Iterator[Finding]:
 
 def _of_a_state(facts: Facts, call: Applied, wanted: int, found: int) -> Iterator[Finding]:
     sequence, state = given(call.site, 0, "input"), given(call.site, 1, "hx")
-    if sequence is None or state is None or wanted == found:
+    if sequence is None or state is None:
         return
     results = [node for value in facts.source.values(call.site) for node in nodes_in(value)]
     layer = next(filter(None, (layer_of(facts, x.inputs) for x in results)), None)

@@ -80,7 +80,11 @@ def _finding(facts: Facts, case: Mistyped) -> Finding | None:
         choice = "For two classes, use binary_cross_entropy_with_logits, or give the network two outputs."
         because = "With one output, this loss is always zero."
         return as_advice(finding, "Only cast it.", choice, _NOT_CLASSES, because=because)
-    return _or_a_mask(finding, case, site) if case.operation.op in ("getitem", "setitem_") else finding
+    return (
+        _or_a_mask(finding, case, site)
+        if case.role == "index" and case.operation.op in ("getitem", "setitem_")
+        else finding
+    )
 
 
 def _is_whole(maker: Node) -> bool:

@@ -1,8 +1,9 @@
-"""A size of a layer or of a view is computed with `/`, which gives a float.
+"""A size or an index is computed with `/`, which gives a float.
 
 Why it is wrong: sizes are integers. In Python 2, `/` of two integers gave one, so old code has this fault.
 
-The fix: `/` becomes `//`.
+The fix: `/` becomes `//`. After a run, the same goes for an index, a slice, a `range` or a layer's padding, and a whole
+number that is a float for another reason, as from `np.ceil`, gets `int()`.
 
 When it will not edit: a size that is also multiplied by a fraction is left alone. If the division stands in an
 assignment, the source alone must show that both sides are integers, or a run or a traceback must show the error.
@@ -19,11 +20,12 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from rlfix.kit.code import AnySite, Site, definition, is_a, last_name, method_call
-from rlfix.kit.facts import Facts, integer
+from rlfix.kit.code import AnySite, Site, definition, is_a, last_name, method_call, operands_of
+from rlfix.kit.facts import Applied, Facts, integer, nodes_in, upstream
 from rlfix.kit.rule import Finding, Kind, Rewrite, Rule, cst, quoted, syntax
 
-from ._lineage import uses_of
+from ._in_a_run import raised_in_a_run
+from ._lineage import layer_of, uses_of
 
 _ERRORS = (
     "must be tuple of ints,but got float",
@@ -32,6 +34,19 @@ _ERRORS = (
     "view() received an invalid combination of arguments",
     "empty() received an invalid combination of arguments",
 )
+_OF_ANY_FLOAT = (
+    "'float' object cannot be interpreted as an integer",
+    "'numpy.float64' object cannot be interpreted as an integer",
+    "slice indices must be integers",
+    "indices must be integers or slices, not float",
+    "only integers, slices",
+    "must be int, not float",
+    "must be tuple of ints",
+    "d() received an invalid combination of arguments",
+    "randperm() received an invalid combination of arguments",
+    "zeros() takes 1 positional argument",
+)
+_INTEGER_KEYWORDS = ("size", "kernel_size", "stride", "padding", "dilation", "k", "lengths", "out_features")
 # How many of the first arguments are sizes.
 _SIZED = dict.fromkeys(("Linear", "Conv1d", "Conv2d", "ConvTranspose2d", "Embedding", "LSTM", "GRU"), 2)
 _SIZED |= dict.fromkeys(("BatchNorm1d", "BatchNorm2d"), 1)
@@ -39,6 +54,13 @@ _SIZED |= dict.fromkeys(("view", "reshape", "zeros", "ones", "rand", "randn", "e
 
 
 def find(facts: Facts) -> Iterator[Finding]:
+    found = list(_of_sizes(facts))
+    yield from found
+    for failed in () if found else raised_in_a_run(facts, *_ERRORS, *_OF_ANY_FLOAT):
+        yield from _of_any_float(facts, failed)
+
+
+def _of_sizes(facts: Facts) -> Iterator[Finding]:
     for call in facts.calls(*_SIZED):
         name = last_name(call.node.func)
         if not facts.may_raise(call, *_ERRORS):
@@ -49,6 +71,36 @@ def find(facts: Facts) -> Iterator[Finding]:
                 if _is_torchs(facts, call) and (is_raised or _is_of_integers(facts, division)):
                     message = f"{quoted(division)} is a float, and {quoted(call.at(call.node.func))} takes sizes."
                     yield Finding(division, message, Kind.SAFE, [Rewrite(division, _floored)], call)
+
+
+def _of_any_float(facts: Facts, failed: Applied) -> Iterator[Finding]:
+    """A run shows which operand is a float, also among the settings of the layer that has refused it."""
+    results = (node for value in facts.source.values(failed.site) for node in nodes_in(value))
+    steps = (x for x in upstream(results, lambda x: x.inputs[:1]) if x.site is failed.site and "conv" in x.op)
+    layers = filter(None, (layer_of(facts, x.inputs) for x in steps if failed.raised("conv")))
+    operands = [x for site in (failed.site, *layers) for x in _numbers_in(site)]
+    for site in (x for x in operands if type(facts.number(x)) is float and not is_a(x, ast.Constant)):
+        message = f"{quoted(site)} is the float {facts.number(site)}, where an integer is needed."
+        made = definition(site)
+        is_of_integers = is_a(made, ast.BinOp) and any(
+            all(type(facts.number(x)) is int for x in operands_of(part)) for part in made.walk() if _is_a_division(part)
+        )
+        if is_of_integers and (divisions := list(_divisions(site))):
+            yield Finding(divisions[0], message, Kind.SAFE, [Rewrite(x, _floored) for x in divisions], failed.site)
+        elif is_of_integers or float(facts.number(site) or 0).is_integer():
+            yield Finding(site, message, Kind.SAFE, [Rewrite(site, lambda x: syntax.call("int", x))], failed.site)
+
+
+def _numbers_in(site: AnySite) -> Iterator[AnySite]:
+    for operand in operands_of(site):
+        if is_a(operand, ast.Slice):
+            yield from operands_of(operand)
+        elif getattr(operand.parent.node, "arg", None) in (None, *_INTEGER_KEYWORDS):
+            yield operand
+
+
+def _is_a_division(site: AnySite) -> bool:
+    return is_a(site, ast.BinOp) and isinstance(site.node.op, ast.Div)
 
 
 def _is_torchs(facts: Facts, call: AnySite) -> bool:
@@ -83,4 +135,4 @@ def _floored(node: cst.BinaryOperation) -> cst.BaseExpression:
     return node.with_changes(operator=syntax.cst.FloorDivide(**spaces))
 
 
-RULE = Rule("RLF623", "float-size", find, errors=_ERRORS, is_immediate=True)
+RULE = Rule("RLF623", "float-size", find, errors=(*_ERRORS, *_OF_ANY_FLOAT[:3]), is_immediate=True)

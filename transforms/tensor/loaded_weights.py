@@ -4,7 +4,8 @@ Why it is wrong: `load_state_dict` takes a dict, changes the network in place, a
 fit. The keys of a network within `DataParallel` start with `module.`.
 
 The fix: the network is no longer replaced by what `load_state_dict` gives. A path goes through `torch.load`. If every
-key differs by `module.`, that is taken off, or the weights are loaded into the wrapper's `module`.
+key differs by `module.`, that is taken off, or the weights are loaded into the wrapper's `module`. Of a checkpoint with
+one network among its entries, that entry is loaded.
 
 When it will not edit: other differences between the keys mean another network, and `strict=False` would leave it
 untrained. If the dict of weights is itself used as a network, rlfix gives advice.
@@ -49,6 +50,7 @@ def find(facts: Facts) -> Iterator[Finding]:
             yield Finding(weights, f"{quoted(weights)} is a path, and not the weights in it.", Kind.SAFE, fix, call)
         elif facts.failure and facts.raised_at(call, _OF_THE_KEYS):
             yield from _of_a_wrapper(call, network, weights, facts.failure.error)
+            yield from _of_a_checkpoint(call, weights, facts.failure.error)
     if facts.failure and (failed := facts.raised(*_OF_THE_DICT)):
         used = call_of(failed) or failed
         names = (traced_back(x, facts.failure.path) for x in used.walk() if variable(x.node))
@@ -98,6 +100,18 @@ def _of_a_wrapper(call: AnySite, network: AnySite, weights: AnySite, error: str)
         message = f"{quoted(network)} wraps the network that these weights were saved from."
         inner = Rewrite(network, lambda node: cst.Attribute(syntax.primary(node), cst.Name("module")))
         yield Finding(network, message, Kind.SAFE, [inner], call)
+
+
+def _of_a_checkpoint(call: AnySite, weights: AnySite, error: str) -> Iterator[Finding]:
+    """The weights are one entry of a dict, beside the optimizer's and the epoch. Loading them checks every key."""
+    found = re.search(r"Unexpected key\(s\) in state_dict: (.*)", error)
+    entries = _keys(found[1] if found else "")
+    networks = [key for key in entries if re.search("state_dict|model|net", key) and not re.search("optim|sched", key)]
+    if len(networks) == 1 and not any("." in key for key in entries):
+        message = f"{quoted(weights)} is a whole checkpoint, which has the weights under `{networks[0]}`."
+        yield Finding(
+            weights, message, Kind.SAFE, [Rewrite(weights, syntax.indexing(syntax.string(call, networks[0])))], call
+        )
 
 
 def _keys(listed: str) -> set[str]:

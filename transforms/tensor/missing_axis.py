@@ -5,7 +5,8 @@ joined to a matrix of states.
 
 The fix: on a layer's output, `softmax`, `max` and their kin get `dim=-1`, which is the same for a batch. A vector that
 is joined to a matrix with as many rows gets `.unsqueeze(1)`. After a run, any part of a `cat` gains or loses an axis of
-size one, if that can be done in only one way.
+size one, if that can be done in only one way. A `cat` without `dim` gets `dim=1` if a layer takes the features of all
+its parts.
 
 When it will not edit: if the vector is no layer's output, its one axis may be the batch, so rlfix gives advice. So it
 does if the same line also gets tensors with more than two axes.
@@ -31,16 +32,34 @@ from ._lineage import constant, ends_in_features, given
 from ._sizes import AXIS_ERRORS, has_one_rank, is_many, squeezed_batch
 
 _OF_A_JOIN = "must have same number of dimensions"
+_OF_THE_WIDTHS = "Sizes of tensors must match except in dimension 0"
 _ERRORS = (*AXIS_ERRORS, _OF_A_JOIN)
 _ALONG_AN_AXIS = ("softmax", "log_softmax", "max", "min", "argmax", "argmin", "mean", "sum")
 
 
 def find(facts: Facts) -> Iterator[Finding]:
+    if facts.is_supposed:  # a missing axis would only show that a supposed rank is wrong
+        return
     found = list(_of_vectors(facts))
     yield from found
     for call in () if found else raised_in_a_run(facts, _OF_A_JOIN):
         if call.op in ("cat", "concat") and len(call.inputs) == 2 and not squeezed_batch(facts, call):
             yield from _of_a_join(facts, call)
+    for call in raised_in_a_run(facts, _OF_THE_WIDTHS):
+        yield from _side_by_side(facts, call)
+
+
+def _side_by_side(facts: Facts, call: Applied) -> Iterator[Finding]:
+    """Matrices with as many rows, whose widths add up to what a layer takes."""
+    if call.op not in ("cat", "concat") or not call.is_written_out or call.argument(facts, 1, "dim", "axis"):
+        return
+    if {x.rank for x in call.inputs} == {2} and len({sizes(x)[0] for x in call.inputs}) == 1:
+        width = sum(sizes(x)[1] for x in call.inputs)
+        if any(sizes(x)[1:] == (width,) for trace in facts.traces for x in trace.parameters):
+            message = f"{quoted(call.site)} joins along the batch, and a layer takes the {width} features of its parts."
+            yield Finding(
+                call.site, message, Kind.SAFE, [Rewrite(call.site, lambda x: syntax.with_keyword(x, "dim", "1"))]
+            )
 
 
 def _of_a_join(facts: Facts, call: Applied) -> Iterator[Finding]:
@@ -121,4 +140,4 @@ def _inputs_at(facts: Facts, call: Applied) -> Iterator[Node]:
     return (x for other in applied(facts, call.op, succeeded=True) if other.site is call.site for x in other.inputs)
 
 
-RULE = Rule("RLF616", "missing-axis", find, errors=_ERRORS, is_immediate=True, needs_true_ranks=True)
+RULE = Rule("RLF616", "missing-axis", find, errors=(*_ERRORS, _OF_THE_WIDTHS), is_immediate=True)

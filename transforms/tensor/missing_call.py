@@ -5,7 +5,8 @@ The error speaks of something else, such as "Boolean value of Tensor with more t
 
 The fix: the missing `()` is added, where the class or the method is named. After a run, a network that is given to an
 optimizer gets `.parameters()`, and one that is given to `load_state_dict` gets `.state_dict()`. A list is unpacked with
-`*` if `Sequential` gets it, and so are several `parameters()` in one list.
+`*` if `Sequential` gets it, and so are several `parameters()` in one list. A tensor's method, such as `mean` or `item`,
+is called if it is used as a value.
 
 When it will not edit: a loss that gets one tensor may be getting its class weights, and is left alone. So is a class
 that is passed on to be called later.
@@ -23,8 +24,8 @@ import ast
 from collections.abc import Iterator
 from functools import partial
 
-from rlfix.kit.code import AnySite, Site, definition, is_a, last_name, method_call, variable
-from rlfix.kit.facts import FUNCTIONAL, LOSSES, Facts, Seq, is_module
+from rlfix.kit.code import AnySite, Site, definition, is_a, last_name, method_call, operands_of, traced_back, variable
+from rlfix.kit.facts import CASTS, FUNCTIONAL, LOSSES, Applied, Facts, Seq, is_module
 from rlfix.kit.rule import Finding, Kind, Rewrite, Rule, cst, quoted, syntax
 
 from ._in_a_run import raised_in_a_run
@@ -32,7 +33,10 @@ from ._lineage import given
 
 _AMBIGUOUS = ("Boolean value of Tensor with more than one", "bool value of Tensor with more than one")
 _OF_A_HOLDER = ("is not a Module subclass", "can only optimize Tensors", "Expected state_dict to be dict-like")
+_OF_A_METHOD = "builtin_function_or_method"
+_BARE_METHODS = {*CASTS, "mean", "sum", "std", "item", "detach", "cpu", "cuda", "numpy", "clone", "contiguous", "t"}
 _ERRORS = (
+    f"not {_OF_A_METHOD}",
     *_AMBIGUOUS,
     *_OF_A_HOLDER,
     "'method' object is not iterable",
@@ -49,6 +53,18 @@ def find(facts: Facts) -> Iterator[Finding]:
             yield Finding(named[0], message, Kind.SAFE, [Rewrite(x, _called) for x in named], call)
     for failed in raised_in_a_run(facts, *_OF_A_HOLDER, "object is not iterable"):
         yield from _of_a_holder(facts, failed.site)
+    for failed in raised_in_a_run(facts, _OF_A_METHOD):
+        yield from _of_a_method(facts, failed)
+
+
+def _of_a_method(facts: Facts, failed: Applied) -> Iterator[Finding]:
+    """A method of a tensor that takes no arguments, and whose result is wanted."""
+    for use in operands_of(failed.site):
+        method = traced_back(use, failed.path)
+        is_bare = is_a(method, ast.Attribute) and method.node.attr in _BARE_METHODS
+        if is_bare and facts.class_name(use) == _OF_A_METHOD and any(map(facts.tensors, operands_of(method))):
+            message = f"{quoted(method)} is a method, and is never called."
+            yield Finding(method, message, Kind.SAFE, [Rewrite(method, _called)], failed.site)
 
 
 def _of_a_holder(facts: Facts, call: AnySite) -> Iterator[Finding]:
@@ -57,8 +73,9 @@ def _of_a_holder(facts: Facts, call: AnySite) -> Iterator[Finding]:
     if not is_a(call, ast.Call) or first is None or not (values := facts.values(first)):
         return
     is_an_optimizer, fix = callee.startswith("torch.optim.") and "lr_scheduler" not in callee, None
-    if all(map(is_module, values)) and (is_an_optimizer or method_call(call, "load_state_dict")):
-        fix = Rewrite(first, syntax.calling("parameters" if is_an_optimizer else "state_dict"))
+    takes_parameters = is_an_optimizer or callee.startswith("torch.nn.utils.clip_grad")
+    if all(map(is_module, values)) and (takes_parameters or method_call(call, "load_state_dict")):
+        fix = Rewrite(first, syntax.calling("parameters" if takes_parameters else "state_dict"))
     elif callee == "torch.nn.Sequential" and len(call.node.args) == 1 and all(isinstance(x, Seq) for x in values):
         fix = Rewrite(call, lambda node: node.with_changes(args=[node.args[0].with_changes(star="*")]))
     elif is_an_optimizer and is_a(made := definition(first), ast.List):

@@ -4,8 +4,8 @@ Why it is wrong: PyTorch converts arrays in its constructors, and nowhere else. 
 raises "'int' object is not callable".
 
 The fix: the array goes through `torch.as_tensor`. For a network that is done where it is called, with the type of its
-weights. A number, or a list of numbers, is treated alike if a run or a traceback shows the error. So is an array on
-the left of arithmetic with a tensor that has no graph.
+weights. A number, or a list of numbers, is treated alike if a run or a traceback shows the error. So are the class
+weights of a loss, a buffer, and an array that is copied into a layer.
 
 When it will not edit: if the array was taken from a tensor with a graph, the conversion would hide that no gradient
 passes through it. Unless it is an action or a target, rlfix gives advice. The source shows the fault only for arrays
@@ -41,6 +41,8 @@ from rlfix.kit.code import (
 from rlfix.kit.facts import (
     JOINS,
     LOSSES,
+    NONE,
+    NUMBER,
     Applied,
     Facts,
     Node,
@@ -55,8 +57,9 @@ from rlfix.kit.facts import (
 )
 from rlfix.kit.rule import Finding, Kind, Rewrite, Rule, as_advice, cst, quoted, syntax
 
-from ._lineage import WEIGHTED
+from ._lineage import WEIGHTED, given
 
+_OF_A_WEIGHT = ("object to buffer", "Variable data has to be a tensor, but got numpy")
 _ERRORS = (
     "must be Tensor, not numpy.",
     "must be Variable, not numpy.",
@@ -70,8 +73,9 @@ _ERRORS = (
     "must be Tensor, not list",
     "'float' object has no attribute 'size'",
     "received an invalid combination of arguments",
+    "Input arguments must all be instances of",
+    *_OF_A_WEIGHT,
 )
-_OF_ARITHMETIC = ("'numpy.ndarray' and 'Tensor'", "Concatenation operation is not implemented for NumPy")
 _FUNCTIONS = (
     "where",
     "gather",
@@ -87,7 +91,7 @@ _FUNCTIONS = (
     "sum",
     "mean",
 )
-_TENSOR_METHODS = {"to", "cuda", "float", "long", "unsqueeze", "permute", "gather", "clamp"}
+_TENSOR_METHODS = {"to", "cuda", "float", "long", "unsqueeze", "permute", "gather", "clamp", "pow", "abs", "exp"}
 _MAKING_ARRAYS = {"numpy", *(f"numpy.{name}" for name in ("array", "asarray", "stack", "vstack", "zeros", "astype"))}
 _NOT_DATA = ("dim", "axis", "reduction", "dtype", "device", "min", "max")
 
@@ -100,20 +104,12 @@ class _Given:
 
 
 def find(facts: Facts) -> Iterator[Finding]:
-    given = [x for call in facts.once(failures) if call.raised(*_ERRORS) for x in _in_the_failure(facts, call)]
+    found = [x for call in facts.once(failures) if call.raised(*_ERRORS) for x in _in_the_failure(facts, call)]
     for call in applied(facts, *_FUNCTIONS, *sorted(LOSSES | WEIGHTED)) if not facts.from_run else ():
         arrays = [node for node in call.inputs if _is_surely_an_array(node)]
         if arrays and is_proven(facts, call):
-            given += [_outermost(facts, x.site, call.op, call.path) for x in map(call.held, arrays) if x.site]
-    return (_finding(facts, x) for x in (*given, *_actions(facts), *_receivers(facts), *_left_operands(facts)))
-
-
-def _left_operands(facts: Facts) -> Iterator[_Given]:
-    """Beside a tensor that has a graph or is on the GPU, it is for RLF105."""
-    failed = facts.raised(*_OF_ARITHMETIC) if facts.from_run else None
-    tensors = facts.tensors(failed.at(failed.node.right)) if is_a(failed, ast.BinOp) else []
-    if is_a(failed, ast.BinOp) and tensors and not any(x.graph or x.device == "gpu" for x in tensors):
-        yield _Given(failed.at(failed.node.left), "arithmetic with a tensor", failed)
+            found += [_outermost(facts, x.site, call.op, call.path) for x in map(call.held, arrays) if x.site]
+    return (_finding(facts, x) for x in (*found, *_actions(facts), *_receivers(facts)))
 
 
 def _receivers(facts: Facts) -> Iterator[_Given]:
@@ -147,13 +143,19 @@ def _in_the_failure(facts: Facts, call: Applied) -> Iterator[_Given]:
     site, node = call.site, call.site.node
     if isinstance(node, ast.Subscript) and is_a(site.parent, ast.Assign) and call.raised("can't assign"):
         yield _Given(site.at(site.parent.node.value), "setitem", site)
+    if isinstance(node, ast.Attribute) and is_a(site.parent, ast.Assign) and call.raised(*_OF_A_WEIGHT):
+        yield _Given(site.at(site.parent.node.value), "weight", site)
+    if weights := _weights_given(facts, call):
+        yield _Given(weights, "weight", site)
+        return
     method = re.search(r"'numpy.ndarray' object has no attribute '(\w+)'", call.error)
     if isinstance(node, ast.Attribute) and method and method[1] in _TENSOR_METHODS:
         yield _Given(site.at(node.value), method[1], site)
     if not isinstance(node, ast.Call) or (method and method[1] not in ("dim", "size")):
         return
     op = call.op or last_name(node.func)
-    is_torchs = bool(call.op) or op == "log_prob" or facts.callee(site).startswith("torch.")
+    is_of_a_tensor = facts.from_run and bool(facts.tensors(site.at(getattr(node.func, "value", node.func))))
+    is_torchs = bool(call.op) or is_of_a_tensor or op == "log_prob" or facts.callee(site).startswith("torch.")
     arguments = [*node.args, *(x.value for x in node.keywords if x.arg and x.arg not in _NOT_DATA)]
     if op in JOINS and arguments and isinstance(arguments[0], ast.List | ast.Tuple):
         arguments = arguments[0].elts
@@ -167,6 +169,17 @@ def _in_the_failure(facts: Facts, call: Applied) -> Iterator[_Given]:
         arrays = sites
     for argument in arrays or _plain_data(facts, call, op, sites):
         yield _outermost(facts, argument, op, call.path)
+
+
+def _weights_given(facts: Facts, call: Applied) -> AnySite | None:
+    """The class weights of a loss, or what is registered as a buffer."""
+    name = re.search(r"(?:to buffer|argument) '(\w+)'", call.error)
+    if name is None or not facts.from_run:
+        return None
+    if method_call(call.site, "register_buffer"):
+        return given(call.site, 1, "tensor")
+    is_a_criterion = facts.callee(call.site).endswith("Loss")
+    return given(call.site, 0 if is_a_criterion else 2, name[1]) if name[1] in ("weight", "pos_weight") else None
 
 
 def _plain_data(facts: Facts, call: Applied, op: str, sites: Sequence[AnySite]) -> list[AnySite]:
@@ -190,11 +203,24 @@ def _plain_data(facts: Facts, call: Applied, op: str, sites: Sequence[AnySite]) 
         for x in sites
         if any(
             is_tensor(value) is False and not any(n.kind == "tensor" for n in nodes_in(value)) and not _is_mixed(value)
-            for value in facts.values(x)
+            for value in facts.values(x) or [NUMBER] * (facts.number(x) is not None)
         )
+        and not facts.class_name(x)
+        and NONE not in facts.values(x)
+        and not _is_a_count(x)
     ]
     unknown = [x for x in sites if not facts.tensors(x)]
     return plain or (unknown if len(unknown) == 1 and not facts.from_run and call.raised("numpy.", "log_prob") else [])
+
+
+def _is_a_count(site: AnySite) -> bool:
+    """What `enumerate` gives first is no data, whatever the loop calls it."""
+    loops = (
+        x.node
+        for x in site.loops()
+        if is_a(x, ast.For) and last_name(getattr(x.node.iter, "func", x.node)) == "enumerate"
+    )
+    return any(site.at(getattr(x.target, "elts", [x.target])[0]).text == site.text for x in loops)
 
 
 def _is_mixed(value: Value) -> bool:
@@ -216,19 +242,21 @@ def _outermost(facts: Facts, site: AnySite, op: str, path: Stack) -> _Given:
         )
         if names.index(site.text) >= len(call.node.args) or any(site.text in writes(x) for x in earlier):
             break
-        given = call.at(call.node.args[names.index(site.text)])
-        if facts.tensors(given) or isinstance(given.node, ast.Starred):
+        passed = call.at(call.node.args[names.index(site.text)])
+        if facts.tensors(passed) or isinstance(passed.node, ast.Starred):
             break
-        site = given
+        site = passed
     return _Given(site, op, symptom)
 
 
-def _finding(facts: Facts, given: _Given) -> Finding:
-    site, op = given.site, given.op
+def _finding(facts: Facts, case: _Given) -> Finding:
+    site, op = case.site, case.op
     torch, imports = syntax.torch_name(site)
     types = {x.dtype for x in facts.values(site) if isinstance(x, Node)}
     # Bytes may be pixels, which RLF602 asks about.
-    typed = f"dtype={torch}.float32" if op in WEIGHTED and types.isdisjoint({"float32", "uint8"}) else ""
+    typed = f"dtype={torch}.float32" if op in (*WEIGHTED, "weight") and types.isdisjoint({"float32", "uint8"}) else ""
+    if is_a(site.parent, ast.Call) and method_call(site.parent, "register_buffer") and "float64" not in types:
+        typed = ""  # a buffer may hold indices
 
     def converted(node: cst.BaseExpression) -> cst.BaseExpression:
         return syntax.call(f"{torch}.as_tensor", node, typed)
@@ -236,9 +264,9 @@ def _finding(facts: Facts, given: _Given) -> Finding:
     is_a_list = op in JOINS and not isinstance(site.parent.node, ast.List | ast.Tuple)
     fix = Rewrite(site, syntax.for_each(unused_name(site, "array", "item"), converted) if is_a_list else converted)
     message = f"{quoted(site)} {'holds arrays' if is_a_list else 'is not a tensor'}, and {op} takes only tensors."
-    finding = Finding(site, message, Kind.SAFE, [fix, *imports], given.symptom)
+    finding = Finding(site, message, Kind.SAFE, [fix, *imports], case.symptom)
     is_a_target = op in LOSSES and is_a(site.parent, ast.Call) and site.parent.node.args[0] is not site.node
-    if op not in ("log_prob", "gather") and not is_a_target and _comes_from_a_graph(facts, site, given.symptom):
+    if op not in ("log_prob", "gather") and not is_a_target and _comes_from_a_graph(facts, site, case.symptom):
         because = "It was taken from a tensor with a graph, which it has lost."
         return as_advice(finding, "Use it as a constant.", "To train through it, keep it a tensor.", because=because)
     return finding
@@ -253,4 +281,4 @@ def _comes_from_a_graph(facts: Facts, site: AnySite, symptom: AnySite) -> bool:
     return any(node.graph and node.site and node.site.scope is site.scope for node in history)
 
 
-RULE = Rule("RLF611", "not-a-tensor", find, errors=(*_ERRORS, *_OF_ARITHMETIC), is_immediate=True)
+RULE = Rule("RLF611", "not-a-tensor", find, errors=_ERRORS, is_immediate=True)

@@ -21,7 +21,7 @@ import ast
 from collections.abc import Iterator
 
 from rlfix.kit.code import AnySite, is_a, method_call, traced_back, writes
-from rlfix.kit.facts import OTHER, Applied, Facts, Seq, Value, is_proven
+from rlfix.kit.facts import Applied, Facts, Seq, is_a_reset, is_proven
 from rlfix.kit.rule import Finding, Kind, Rewrite, Rule, advice, quoted, syntax
 
 from ._in_a_run import raised_in_a_run
@@ -66,17 +66,13 @@ def _resets_that_reach(facts: Facts, failed: Applied) -> Iterator[AnySite]:
     """Straight through the arguments, or through a replay memory, beside the states that `step` puts in its place."""
     given_here = {traced_back(x, failed.path) for x in failed.site.walk() if isinstance(x.node, ast.expr)}
     for call in facts.reached(ast.Call):
-        if not _is_taken_whole(call) or not (values := facts.values(call)) or not all(map(_is_a_pair, values)):
+        if not _is_taken_whole(call) or not (values := facts.values(call)) or not all(map(is_a_reset, values)):
             continue
         names = writes(call.statement)
         aliases = {x.at(x.node.value).text for x in call.scope.walk() if is_a(x, ast.Assign) and writes(x) & names}
         stepped = {call.at(x[0]).text for x in _unpacked_steps(call) if len(x) == 5}
         if call in given_here or stepped & (names | aliases):
             yield call
-
-
-def _is_a_pair(value: Value) -> bool:
-    return isinstance(value, Seq) and value.kind == "tuple" and len(value.items) == 2 and value.items[1] == OTHER
 
 
 def _is_taken_whole(reset: AnySite) -> bool:

@@ -7,7 +7,8 @@ A tensor's `transpose` swaps two axes, and an array's orders them all. `np.mean(
 The fix: the call is spelled for what it really gets.
 - On a tensor: `size(0)` for `size[0]`, `shape[0]` for `shape(0)`, `permute` for `transpose` with three axes or more,
   `clone` for `copy`, `float()` and its kin for `astype`, and `x.mean()` for `np.mean(x)`.
-- On an array: `shape[0]` for `size(0)`, and `reshape` for `view`.
+- On an array: `shape[0]` for `size(0)`, and `reshape` for `view`. A `.cpu().numpy()` is dropped.
+- `torch.float32` for `np.float32` where PyTorch takes the type, and the other way round.
 
 When it will not edit: this rule needs a run, and the expression must have got only tensors, or only arrays. `np.std`
 and a tensor's `std` divide by different numbers, so that is left alone.
@@ -24,13 +25,17 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from rlfix.kit.code import AnySite, Site, call_of, is_a, last_name
-from rlfix.kit.facts import CASTS, Facts, Node
+from rlfix.kit.code import AnySite, Site, call_of, is_a, last_name, method_call, operands_of, variable
+from rlfix.kit.facts import CASTS, Applied, Facts, Node
 from rlfix.kit.rule import Finding, Kind, Rewrite, Rule, Transform, cst, quoted, syntax
 
+from ._converting import METHODS
 from ._in_a_run import raised_in_a_run
 
+_OF_A_TYPE = ("must be torch.dtype, not", "invalid type: 'numpy.", "Cannot interpret 'torch.")
 _ERRORS = (
+    *_OF_A_TYPE,
+    *(f"'numpy.ndarray' object has no attribute '{name}'" for name in ("numpy", "cpu", "detach")),
     "'builtin_function_or_method' object is not subscriptable",
     "'torch.Size' object is not callable",
     "'torch.device' object is not callable",
@@ -44,18 +49,46 @@ _ERRORS = (
 )
 # A run gives these other wordings, which are too general to name the rule by.
 _ALSO = ("transpose()", "as a data type", "view() takes", "unexpected keyword argument", "invalid combination")
-_METHODS = {dtype: method for method, dtype in CASTS.items()} | {"float": "double", "int": "long", "bool_": "bool"}
+_METHODS = METHODS | {"float": "double", "int": "long", "bool_": "bool"}
 _REDUCTIONS = {"sum": "sum", "mean": "mean", "max": "amax", "min": "amin", "amax": "amax", "amin": "amin"}
 
 
 def find(facts: Facts) -> Iterator[Finding]:
     for failed in raised_in_a_run(facts, *_ERRORS, *_ALSO):
+        yield from _converted_twice(facts, failed)
+        yield from _of_a_type(facts, failed)
         site = call_of(failed.site) or failed.site
         owner, transform = _respelled(facts, site)
         if owner and transform:
             what = "a tensor" if _is_only(facts, owner, "tensor") else "a NumPy array"
             message = f"{quoted(owner)} is {what}, for which {quoted(site)} is spelled otherwise."
             yield Finding(site, message, Kind.SAFE, [Rewrite(site, transform)], failed.site)
+
+
+def _converted_twice(facts: Facts, failed: Applied) -> Iterator[Finding]:
+    """`x.detach().cpu().numpy()`, where `x` is an array already."""
+    if not is_a(failed.site, ast.Attribute) or not _is_only(
+        facts, array := failed.site.at(failed.site.node.value), "array"
+    ):
+        return
+    chain: AnySite = array
+    while method_call(chain.parent.parent, "detach", "cpu", "numpy") is chain:
+        chain = chain.parent.parent
+    if method_call(chain, "numpy") and chain is not array:
+        fix = Rewrite(
+            chain, syntax.becomes(array.text if variable(array.node) or is_a(array, ast.Call) else f"({array.text})")
+        )
+        yield Finding(array, f"{quoted(array)} is a NumPy array already.", Kind.SAFE, [fix], failed.site)
+
+
+def _of_a_type(facts: Facts, failed: Applied) -> Iterator[Finding]:
+    for site in operands_of(failed.site) if failed.raised(*_OF_A_TYPE) else ():
+        is_a_name = is_a(site, ast.Constant) and getattr(site.parent.node, "arg", "") == "dtype"
+        package, _, name = (f"numpy.{site.text[1:-1]}" if is_a_name else facts.name(site)).partition(".")
+        if name in CASTS.values() and package == ("torch" if failed.raised("as a data type") else "numpy"):
+            other = "numpy" if package == "torch" else "torch"
+            message = f"{quoted(site)} is no type of {other}."
+            yield Finding(site, message, Kind.SAFE, syntax.replaced(site, f"{other}.{name}"), failed.site)
 
 
 def _is_only(facts: Facts, site: AnySite, kind: str) -> bool:

@@ -1,7 +1,8 @@
-"""The pair that `max(dim)` or a recurrent layer gives is used as if it were one tensor.
+"""The pair that `max(dim)`, `topk` or a recurrent layer gives is used as if it were one tensor.
 
-Why it is wrong: with an axis, `max` and `min` give the values and their indices. `nn.LSTM`, `nn.GRU` and `nn.RNN` give
-their outputs and their last state.
+Why it is wrong: with an axis, `max` and `min` give the values and their indices, and so do `topk` and `sort`.
+`nn.LSTM`, `nn.GRU` and `nn.RNN` give their outputs and their last state. `nn.MultiheadAttention` and `autograd.grad`
+give tuples too.
 
 The fix: the call gets `[0]`. A `max` that is only compared with `==` gets `[1]`, the indices. Where
 the program's own network gives a loss and other results, `backward` is called on the loss. A loop over a
@@ -26,6 +27,7 @@ from collections.abc import Iterator
 
 from rlfix.kit.code import (
     AnySite,
+    Site,
     call_of,
     definition,
     is_a,
@@ -36,13 +38,26 @@ from rlfix.kit.code import (
     traced_back,
     writes,
 )
-from rlfix.kit.facts import JOINS, LOSSES, OPERATIONS, Facts, Node, Seq, applied, is_wide, loop_over_one_field, nodes_in
+from rlfix.kit.facts import (
+    JOINS,
+    LOSSES,
+    OPERATIONS,
+    Facts,
+    Node,
+    Seq,
+    applied,
+    is_a_record,
+    is_module,
+    is_wide,
+    loop_over_one_field,
+    nodes_in,
+)
 from rlfix.kit.rule import Finding, Kind, Reading, Rewrite, Rule, advice, quoted, safe_if, syntax
 
 from ._lineage import WEIGHTED, constant, given, layer_of, uses_of
 
 _ERRORS = (
-    "torch.return_types.m",
+    "torch.return_types.",
     "must be Tensor, not tuple",
     "'tuple' object has no attribute",
     "tuple indices must be integers",
@@ -52,7 +67,8 @@ _ERRORS = (
     "'tuple' and '",
     "' and 'tuple'",
 )
-_RECURRENT = ("lstm", "gru", "rnn_tanh", "rnn_relu")
+_RECURRENT = ("lstm", "gru", "rnn_tanh", "rnn_relu", "lstm_cell")
+_WITH_INDICES = ("max", "min", "topk", "sort", "median", "mode", "kthvalue")
 _HANDING_ON = {"detach", "data", "unsqueeze", "squeeze", "view", "reshape", "to", "cpu", "float", "contiguous"}
 _OF_A_TENSOR = {*_HANDING_ON, *OPERATIONS, "item", "numpy", "tolist", "size", "shape"}
 _TAKING_ONE_TENSOR = {*OPERATIONS, *WEIGHTED} - JOINS
@@ -60,12 +76,12 @@ _TAKING_ONE_TENSOR = {*OPERATIONS, *WEIGHTED} - JOINS
 
 def find(facts: Facts) -> Iterator[Finding]:
     for call in facts.reached(ast.Call):
-        is_extreme = last_name(call.node.func) in ("max", "min")
+        is_extreme = last_name(call.node.func) in _WITH_INDICES
         if not (is_extreme or _is_recurrent(facts, call)):
             continue
         if is_a(call.parent, ast.Subscript) and not isinstance(call.parent.node.slice, ast.Tuple):
             continue
-        if is_extreme and not _has_an_axis(facts, call):
+        if is_extreme and not (is_a_record(facts, call) or _has_an_axis(facts, call)):
             continue
         uses = uses_of(call)
         wrong = [use for use in uses if _needs_a_tensor(facts, use)]
@@ -75,7 +91,7 @@ def find(facts: Facts) -> Iterator[Finding]:
     yield from _in_a_sequential(facts)
     if failed := facts.raised("not list", "'list' object has no attribute"):
         yield from _of_one_field(facts, failed)
-    if failed := facts.raised("not tuple", "'tuple' object has no attribute"):
+    if failed := facts.raised("not tuple", "'tuple' object has no attribute", "'tuple' and '", "' and 'tuple'"):
         yield from _of_several_results(facts, failed)
         yield from _of_a_batch_of_words(facts, failed)
 
@@ -111,22 +127,32 @@ def _of_several_results(facts: Facts, failed: AnySite) -> Iterator[Finding]:
     for use in (x for x in failed.walk() if isinstance(x.node, ast.Name | ast.Call)):
         call, values = definition(use), facts.values(use)
         is_a_loss = method_call(call_of(use.parent), "backward") is use
-        if not is_a(call, ast.Call) or facts.callee(call) or not (is_a_loss or _needs_a_tensor(facts, use)):
+        if not is_a(call, ast.Call) or not (is_a_loss or _needs_a_tensor(facts, use)):
+            continue
+        if facts.callee(call) not in ("", "torch.autograd.grad"):
             continue
         result = values[-1] if values else None
         if not isinstance(result, Seq) or result.kind != "tuple" or not result.content.exact:
             continue
         parts = {i: x for i, x in enumerate(result.items) if isinstance(x, Node) and x.kind == "tensor"}
-        if not parts or any(x.site is call and (x.op in _RECURRENT or x.op in ("max", "min")) for x in parts.values()):
+        if not parts or any(x.site is call and (x.op in _RECURRENT or x.op in _WITH_INDICES) for x in parts.values()):
             continue
-        message = f"{quoted(call)} gives {len(result.items)} results, and not one tensor."
+        message = f"{quoted(call)} gives a tuple of {len(result.items)}, and not one tensor."
         fixes = {i: _picking(call, [use], uses_of(call) == [use], str(i)) for i in parts}
         losses = [i for i, x in parts.items() if x.graph is not False and not is_wide(x.shape)]
-        if is_a_loss and len(losses) == 1 and parts[losses[0]].op in LOSSES:
+        if len(result.items) == 1 or _is_attention(facts, call):
+            yield Finding(call, message, Kind.SAFE, fixes[0], failed)
+        elif is_a_loss and len(losses) == 1 and parts[losses[0]].op in LOSSES:
             yield Finding(call, message, Kind.SAFE, fixes[losses[0]], failed)
         else:
             readings = (Reading(f"If result {i} is meant.", fix) for i, fix in fixes.items())
             yield advice(call, message, *readings, "If all are to be trained, add up a loss for each.", symptom=failed)
+
+
+def _is_attention(facts: Facts, call: Site[ast.Call]) -> bool:
+    """Its second result is only the weights of the attention."""
+    layers = facts.source.values(call.at(call.node.func))
+    return bool(layers) and all(is_module(x) and x.kind == "torch.nn.MultiheadAttention" for x in layers)
 
 
 def _has_an_axis(facts: Facts, call: AnySite) -> bool:

@@ -49,10 +49,10 @@ def find(facts: Facts) -> Iterator[Finding]:
         yield from _of_masks(facts, failed)
     for failed in raised_in_a_run(facts, *_OF_THE_ITEMS):
         yield from _of_the_items(facts, failed.site)
-    if failed_at := facts.raised(_OF_A_LOADER):
+    if failed_at := facts.raised(_OF_A_LOADER, "'generator' object has no attribute 'next'"):
         for step in (x for x in (call_of(failed_at) or failed_at).walk() if method_call(x, "next")):
             fix = Rewrite(step, lambda node: syntax.call("next", syntax.receiver(node)))
-            yield Finding(step, "A DataLoader's iterator no longer has a `next` method.", Kind.SAFE, [fix])
+            yield Finding(step, "An iterator no longer has a `next` method.", Kind.SAFE, [fix])
 
 
 def _of_masks(facts: Facts, failed: Applied) -> Iterator[Finding]:

@@ -30,7 +30,7 @@ from rlfix.kit.rule import Change, Finding, Kind, Rewrite, Rule, advice, quoted,
 
 from ._in_a_run import factory_of, latest, raised_in_a_run, size_arguments, sizes
 from ._lineage import constant, given, uses_of
-from ._sizes import has_one_rank, squeezed_batch
+from ._sizes import has_one_rank, is_for_another_batch, squeezed_batch
 
 _OF_THE_INPUT = "should also be 2-D"
 _ERRORS = ("should also be 3-D", _OF_THE_INPUT, "Expected hidden size", "Expected hidden[0] size")
@@ -120,9 +120,8 @@ def _of_the_state(facts: Facts, call: _Call) -> Iterator[Finding]:
     if len(shape) != 3 or len(found) not in (2, 3):
         return
     wanted = (call.layers * call.directions, shape[call.batch_axis], found[-1])
-    is_swapped = len(found) == 3 and found[:2] == (wanted[1], wanted[0])
-    if found == wanted or (len(found) == 3 and found[1] != wanted[1] and not is_swapped):
-        return  # the width, or the size of the batch
+    if found == wanted or (len(found) == 3 and is_for_another_batch(found, wanted)):
+        return
     message = f"{quoted(call.state)} is {shape_text(found)}, and {quoted(call.layer)} takes {shape_text(wanted)}."
     factories = [factory_of(x) for x in call.states]
     fixes = [_made_anew(facts, call, x, wanted) if x else [] for x in dict.fromkeys(factories)]

@@ -3,8 +3,9 @@
 Why it is wrong: broadcasting lines shapes up from the right. A mask of shape `(N, T)` meets the `(T, H)` of
 `(N, T, H)`, and a weight of shape `(N,)` meets the width of an image.
 
-The fix: a factor gets axes of size one at its end, so that it scales its own sample. So does a vector that is expanded
-to a matrix with as many rows. A sum that starts as a single zero cannot grow in place, so its `+=` becomes `+`.
+The fix: a factor or a mask gets axes of size one at its end, so that it scales its own sample. So does a vector that is
+expanded to a matrix with as many rows, and one with a number for each channel of some images. A sum that starts as a
+single zero cannot grow in place, so its `+=` becomes `+`.
 
 When it will not edit: this rule needs a run. In a sum or a difference, beside a matrix, or beside log-probabilities,
 the larger tensor may lack a `gather`, a `max` or a `sum` instead. rlfix then gives advice.
@@ -31,6 +32,7 @@ from ._sizes import SIZE_ERRORS, has_one_rank, squeezed_batch
 
 _SCALING = ("mul", "div", "mul_", "div_")
 _SHIFTING = ("add", "sub", "add_", "sub_")
+_MASKING = ("masked_fill", "masked_fill_", "masked_select", "where")
 _INSTEAD = "If the larger tensor should have one number for each sample too, pick from it or reduce it first."
 
 
@@ -42,11 +44,20 @@ def find(facts: Facts) -> Iterator[Finding]:
             continue
         if not tensors or squeezed_batch(facts, call) or _is_a_reduction_of(tensors[0], tensors[-1]):
             continue
+        if call.op in _MASKING:
+            tensors.sort(key=lambda x: x.dtype != "bool")
         site, small = call.held(tensors[0]).site, sizes(tensors[0])
         large = _expanded_to(facts, call) if call.op in ("expand", "expand_as") else sizes(tensors[-1])
-        is_known = call.op in (*_SCALING, *_SHIFTING, "expand", "expand_as")
+        is_known = call.op in (*_SCALING, *_SHIFTING, *_MASKING, "expand", "expand_as")
         if site and is_known and _fits_only_in_front(small, large) and has_one_rank(facts, site, len(small)):
             yield _finding(call, site, tensors[0], tensors[-1], large)
+        elif site and is_known and _is_for_the_channels(small, large) and has_one_rank(facts, site, 1):
+            message = f"{quoted(site)} has a number for each channel of {shape_text(large)}, and meets the last axis."
+            yield Finding(site, message, Kind.SAFE, [Rewrite(site, syntax.calling("view", "-1, 1, 1"))], call.site)
+
+
+def _is_for_the_channels(small: tuple[int, ...], large: tuple[int, ...]) -> bool:
+    return len(large) == 4 and small == large[1:2] and large.count(large[1]) == 1
 
 
 def _of_a_growing_sum(facts: Facts, call: Applied) -> Finding | None:
@@ -99,7 +110,14 @@ def _finding(call: Applied, site: AnySite, small: Node, large: Node, shape: tupl
     is_a_factor = small.dtype in FLOATS or (span is not None and span[0] >= 0 and span[1] <= 1)
     history = upstream([large], _of_the_same_shape)
     are_scores = any("log" in x.op or "softmax" in x.op or x.callee == "log_prob" for x in history)
-    if call.op.startswith("expand") or (call.op in _SCALING and len(shape) > 2 and is_a_factor and not are_scores):
+    if set(sizes(small)[1:]) & set(shape[-added:]):  # as the queries and the keys of an attention do
+        return as_advice(finding, "Apply it along the first axes.", "Or give it an axis of size one further in front.")
+    is_a_mask = small.dtype == "bool" and call.op in _MASKING and call.op != "where"
+    if (
+        is_a_mask
+        or call.op.startswith("expand")
+        or (call.op in _SCALING and len(shape) > 2 and is_a_factor and not are_scores)
+    ):
         return finding
     return as_advice(finding, "Apply it to all the values of its sample.", _INSTEAD)
 

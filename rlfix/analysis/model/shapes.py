@@ -158,6 +158,16 @@ def transposed(arguments: Arguments) -> Shape:
     return tuple(shape[{one: other, other: one}.get(index, index)] for index in range(len(shape)))
 
 
+def permuted(arguments: Arguments) -> Shape:
+    shape, order = _first(arguments), arguments.positional[1:] or list(arguments.named.values())
+    if len(order) == 1 and isinstance(order[0], Seq):
+        order = list(order[0].items) if order[0].content.exact else []
+    if shape is None or arguments.open or len(order) != len(shape):
+        return same_rank(arguments)
+    axes = (_axis(value, len(shape)) for value in order)
+    return tuple(None if axis is None else shape[axis] for axis in axes)
+
+
 def same_rank(arguments: Arguments) -> Shape:
     shape = _first(arguments)
     return None if shape is None else (None,) * len(shape)

@@ -136,6 +136,10 @@ class Trace:
     suppositions: list[Supposition] = field(default_factory=list)
     nodes: set[Node] = field(default_factory=set)  # all that were made in it
     values: dict[AnySite, list[Value]] = field(default_factory=dict)
+    # In a run: the number that an expression gave last, or the name of the class of what else is not described.
+    latest: dict[AnySite, float | str] = field(default_factory=dict)
+    untried: set[AnySite] = field(default_factory=set)  # in a run: each `squeeze()` that may yet get a batch of one
+    spoiled: set[Node] = field(default_factory=set)  # in a run: some of the tensors that hold a NaN or an infinity
     parameters: list[Node] = field(default_factory=list)
     failure: Event | None = None  # the first thing that raised in a run
     consumed: frozenset[Node] = frozenset()  # in a run: the parameters whose results the program went on to use

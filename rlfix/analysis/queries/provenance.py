@@ -6,40 +6,39 @@ import ast
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Literal
+from itertools import chain
 
-from rlfix.analysis.autograd.graph import upstream
-from rlfix.analysis.code.module import AnySite
-from rlfix.analysis.code.scopes import definition
+from rlfix.analysis.autograd.graph import gradient_inputs, upstream
+from rlfix.analysis.code.module import AnySite, is_a
+from rlfix.analysis.code.scopes import variable
 from rlfix.analysis.facts import Facts
 from rlfix.analysis.model.calls import holders, operands_of
 from rlfix.analysis.model.messages import reworded
-from rlfix.analysis.model.operations import CARRIERS, LOSSES
+from rlfix.analysis.model.operations import FLOATS, LOSSES
 from rlfix.analysis.model.phrases import quoted, shape_text
 from rlfix.analysis.model.trace import Backward, Failure
 from rlfix.analysis.model.values import Node, nodes_in
+from rlfix.analysis.queries import tensor_history
 from rlfix.analysis.queries.applied import Applied, Span, failures
-from rlfix.analysis.queries.plain_operands import PlainOperand, called_layer, plain_operands
+from rlfix.analysis.queries.plain_operands import PlainOperand, called, in_words, plain_operands, subject_of
+from rlfix.analysis.queries.tensor_history import Axes, Property
+from rlfix.analysis.queries.value_history import EACH, Place, earlier_places
 from rlfix.sources.text.file import Position
 
-Property = Literal["device", "values", "type", "layout", "graph", "shape"]
 _MAX_OPERANDS = 6
-_MAX_EARLIER = 2
-_MAX_STEPS = 10_000
+_MAX_LINES = 5  # of one operand's history. The last of them is where it begins, however many are left out.
 # The first that matches the message counts. Most others are about shapes.
 _PROPERTIES: dict[Property, str] = {
     "device": r"same device|on cpu|cuda:\d",
-    "values": r"out of (bounds|range in self)|\bnan\b|constraint|within the support|between 0 and 1|than num_classes",
+    "values": r"out of (bounds|range in self)|\bnan\b|constraint|within the support|between 0 and 1|than num_classes"
+    r"|greater than 0|value of .* is ambiguous",
     "layout": r"contiguous|stride|memory location",
     "graph": r"requires?[ _]grad|leaf|second time|inplace operation",
     "type": r"dtype|(scalar|result) type|implemented for '|floating|boolean (mask|tensor)|ndarray"
     r"|must be (long|(a )?Tensor)",
 }
-# No run records a call such as `size(1)`, or an attempt to use a tuple as a tensor.
-_OF_TORCH = re.compile(r"[/\\]torch[/\\]|[Tt]ensor|Dimension (out of range|specified as)|object has no attribute")
-_OF_MISUSE = ("TypeError", "ValueError", "IndexError", "RuntimeError", "AssertionError")
-_REORDERING = {"permute", "transpose", "t", "T", "mT", "expand", "expand_as", "movedim", "swapaxes"}
-_COMPUTING_NOTHING = {"getitem", "stack", "cat", "to", "float", "long", "clone", "detach", "cpu", "cuda", "contiguous"}
+_OF_AN_INDEX = re.compile(r"out of (bounds|range in self)|than num_classes")
+_OF_THE_MACHINE = re.compile(r"\w*(Import|ModuleNotFound|OS|FileNotFound|Permission|Connection|Memory|Syntax)Error")
 
 
 @dataclass(frozen=True)
@@ -55,35 +54,46 @@ class Described:
     misfit: Property
     origin: Position | None  # where it got that property
     origin_code: str
-    earlier: Described | None = None  # what was rearranged there, if that is all that gave it its shape
+    earlier: Described | None = None  # what it was made from there
     contents: str = ""  # of what is neither a tensor nor an array
 
 
+@dataclass(frozen=True)
+class _Stage:
+    site: AnySite
+    node: Node | None = None
+
+
 def operands(facts: Facts) -> tuple[Described, ...]:
-    """Nothing for an error that no tensor had a part in."""
+    """Nothing for an error of the machine or of its packages, which no value of the program explains."""
     failure = facts.failure
     operation = _failed(facts)
-    if failure is None or operation is None:
+    if failure is None or operation is None or _OF_THE_MACHINE.match(failure.error):
         return ()
     error = reworded(failure.error)
     misfit: Property = next((name for name, pattern in _PROPERTIES.items() if re.search(pattern, error)), "shape")
-    if misfit == "values" and operation.op == "getitem" and len(operation.inputs) == 1:
-        misfit = "shape"  # the index is a plain number
-    found = (_described(facts, operation, node, name, misfit) for node, name in _named(facts, operation))
+    found = (_of_a_tensor(facts, operation, node, name, misfit) for node, name in _named(facts, operation))
     known = [x for x in dict.fromkeys(found) if x.shape or x.dtype or x.device][:_MAX_OPERANDS]
     if not facts.from_run or operation.op == "backward":
         return tuple(known)
-    others = list(plain_operands(facts, operation.path, are_all_wanted=not known))
+    others = list(plain_operands(facts, operation.path, error, are_all_wanted=not known or not failure.event))
     if not any(x.storage.op == "parameter" for x in operation.inputs) and operation.op not in LOSSES:
-        others += filter(None, [called_layer(facts, operation.site)])
-    return (*known, *map(_plain, others[:_MAX_OPERANDS]))
+        others += filter(None, [called(facts, operation.path, error)])
+    return (*known, *(_of_a_plain_value(facts, x, error) for x in others[:_MAX_OPERANDS]))
 
 
-def _plain(operand: PlainOperand) -> Described:
-    origin = operand.origin if operand.origin is not operand.site else None
-    position, code = (origin.position, quoted(origin)) if origin else (None, "")
+def _of_a_plain_value(facts: Facts, operand: PlainOperand, error: str) -> Described:
     misfit: Property = "shape" if operand.kind == "layer" else "values"
-    return Described(quoted(operand.site), operand.kind, "", "", "", "", misfit, position, code, None, operand.contents)
+    if operand.made:
+        stages: Iterator[_Stage] = chain([_Stage(operand.made)], _setting(facts, Place(operand.made), _numbers(error)))
+    else:
+        stages = _before(facts, operand.place, "shape")
+    described = Described(quoted(operand.place.site), operand.kind, "", "", "", "", misfit, None, "")
+    return _with_history(facts, replace(described, contents=operand.contents), stages)
+
+
+def _numbers(text: str) -> set[object]:
+    return set(map(int, re.findall(r"\b\d+\b", text)))
 
 
 def _failed(facts: Facts) -> Applied | None:
@@ -91,7 +101,9 @@ def _failed(facts: Facts) -> Applied | None:
     if failure is None or failure.site is None:
         return None
     if isinstance(event := failure.event, Backward) and not suspects:
-        return Applied("backward", (*event.roots, *event.gradients), event.path)
+        reached = upstream(event.roots, gradient_inputs)
+        unreached = [x for x in event.towards if x not in reached]
+        return Applied("backward", (*event.roots, *event.gradients, *unreached), event.path)
     if facts.from_run:
         return _in_a_run(facts, failure, suspects[0]) if suspects else None
     if len(suspects) == 1:
@@ -103,19 +115,17 @@ def _failed(facts: Facts) -> Applied | None:
     return Applied("", tuple(nodes), failure.path)
 
 
-def _in_a_run(facts: Facts, failure: Failure, operation: Applied) -> Applied | None:
+def _in_a_run(facts: Facts, failure: Failure, operation: Applied) -> Applied:
     """No operation is recorded for `x.size[0]` or `np.mean(x)`, so the tensors within the expression stand in."""
-    is_torchs = failure.event or _OF_TORCH.search(failure.traceback) or facts.callee(failure.site).startswith("torch.")
-    is_misuse = failure.error.startswith(_OF_MISUSE)
-    if not any(node.kind == "tensor" for node in operation.inputs) and not failure.event and is_misuse:
-        site = operation.site
-        # The place of a failed assignment is its target, and that of an f-string may be its format.
-        is_beside = isinstance(getattr(site.node, "ctx", None), ast.Store) or isinstance(site.node, ast.Constant)
-        within = (site.statement if is_beside else site).walk()
-        values = (x for part in within if part.statement is site.statement for x in facts.values(part)[-1:])
-        tensors = tuple(x for x in values if isinstance(x, Node) and x.kind == "tensor")
-        return replace(operation, inputs=(*operation.inputs, *tensors)) if tensors or is_torchs else None
-    return operation if is_torchs or is_misuse else None
+    if failure.event or any(node.kind == "tensor" for node in operation.inputs):
+        return operation
+    site = subject_of(operation.site, failure.error)
+    # The place of a failed assignment is its target, and that of an f-string may be its format.
+    is_beside = isinstance(getattr(site.node, "ctx", None), ast.Store) or isinstance(site.node, ast.Constant)
+    within = [x for x in (site.statement if is_beside else site).walk() if x.statement is site.statement]
+    nodes = {x: value for x in within for value in facts.values(x)[-1:] if isinstance(value, Node)}
+    outermost = [node for x, node in nodes.items() if nodes.keys().isdisjoint(x.ancestors())]
+    return replace(operation, inputs=tuple(dict.fromkeys([*operation.inputs, *outermost])))
 
 
 def _named(facts: Facts, operation: Applied) -> Iterator[tuple[Node, str]]:
@@ -139,7 +149,9 @@ def _named(facts: Facts, operation: Applied) -> Iterator[tuple[Node, str]]:
 
 def _holder(facts: Facts, operation: Applied, node: Node) -> AnySite | None:
     nearby = (x for x in node.seen if x.statement is operation.site.statement)
-    by_value = (x for x in operands_of(operation.site) if any(value is node for value in facts.values(x)))
+    tested = subject_of(operation.site, operation.error).statement
+    parts = chain(operands_of(operation.site), (x for x in tested.walk() if x.statement is tested))
+    by_value = (x for x in parts if any(value is node for value in facts.values(x)))
     return next(iter(holders([operation.site], node)), None) or next(by_value, None) or next(nearby, None)
 
 
@@ -147,92 +159,107 @@ def _is_in_a_list(facts: Facts, site: AnySite, node: Node) -> bool:
     return not any(isinstance(value, Node) for value in facts.values(site))
 
 
-def _described(
-    facts: Facts, operation: Applied, node: Node, name: str, misfit: Property, depth: int = _MAX_EARLIER
-) -> Described:
-    first = _origin(node, misfit)
-    origin = _in_numpy(facts, operation, first, misfit) if misfit != "graph" or node.graph else _cut_at(node)
-    source = _rearranged(facts, first) if misfit == "shape" and depth and origin else None
-    return Described(
-        name,
-        node.kind,
-        "" if node.shape is None else shape_text(node.shape),
-        node.dtype or "",
-        node.device or "",
-        _in_words(operation.spans.get(node)) if misfit == "values" else "",
-        misfit,
-        origin.position if origin else None,
-        quoted(origin) if origin else "",
-        _described(facts, operation, source, "", misfit, depth - 1) if source else None,
-    )
+def _of_a_tensor(facts: Facts, operation: Applied, node: Node, name: str, misfit: Property) -> Described:
+    if misfit == "values" and _OF_AN_INDEX.search(operation.error):
+        is_indexed = node is operation.inputs[0] and operation.op not in ("embedding", "one_hot")
+        misfit = "shape" if is_indexed or node.dtype in FLOATS else misfit  # it is too short for the index
+    values = _in_words(operation.spans.get(node)) if misfit == "values" else ""
+    shape = "" if node.shape is None else shape_text(node.shape)
+    described = Described(name, node.kind, shape, node.dtype or "", node.device or "", values, misfit, None, "")
+    axes = tensor_history.misfit_axes(operation, node, operation.error)
+    if facts.from_run and node.kind == "array":
+        holder = _holder(facts, operation, node)
+        stages = _before(facts, Place(holder, operation.path[:-1]), misfit) if holder else iter(())
+        return _with_history(facts, described, stages)
+    return _with_history(facts, described, _stages(facts, node, misfit, axes))
 
 
-def _cut_at(node: Node) -> AnySite | None:
-    """The nearest step that took a tensor with a graph, and gave one without."""
-    cuts = (x for x in upstream([node], lambda x: x.inputs) if not x.graph and any(y.graph for y in x.inputs))
-    return next((x.site for x in cuts if x.site), None)
+def _stages(facts: Facts, node: Node, misfit: Property, axes: Axes) -> Iterator[_Stage]:
+    """Where it got the property, and then what that was made from, back to the data or to a setting."""
+    if misfit == "values":
+        node = tensor_history.first_spoiled(facts, node) or node
+    first = tensor_history.origin(node, misfit) if misfit != "graph" or node.graph else tensor_history.cut_at(node)
+    if first is None:
+        yield from _frozen_at(facts, node)
+        return
+    earlier: list[tuple[Node, Axes]] = [(first, axes)]
+    if misfit == "shape":
+        earlier += tensor_history.earlier_sizes(first, axes)
+    elif misfit == "values":
+        earlier += [(x, axes) for x in tensor_history.earlier_values(first)]
+    yield from (_Stage(x.site, x) for x, _ in earlier if x.site)
+    last, axes = earlier[-1]
+    if facts.from_run and misfit in ("shape", "values", "type") and not any(x.inputs or x.site for x in last.inputs):
+        sizes: set[object] = {size for axis, size in enumerate(last.shape or ()) if axis in (axes or ())}
+        yield from _before_torch(facts, node, last, misfit, sizes if misfit == "shape" else set())
 
 
-def _rearranged(facts: Facts, node: Node) -> Node | None:
-    """What a slice or a view was taken from. A run does not see into a loader, where the source may."""
-    if node.inputs and node.op in CARRIERS:
-        source = node.inputs[0]
-        while source.inputs and source.op in CARRIERS and (source.site is node.site or not _is_written(source)):
-            source = source.inputs[0]
-        return source if source.site and source.shape is not None else None
-    inferred = (x for site in node.seen for x in facts.source.values(site) if isinstance(x, Node))
-    batch = next((x for x in inferred if x.op == "stack" and x.inputs), None) if not node.inputs else None
-    return _rearranged(facts, batch) if batch else None
+def _before_torch(facts: Facts, node: Node, first: Node, misfit: Property, sizes: set[object]) -> Iterator[_Stage]:
+    """The list, array or number from which the first tensor was made."""
+    site = first.site
+    if site and (site in first.seen or first.op == "parameter"):
+        place, is_of_data = Place(site, first.stack), first.op in ("tensor", "as_tensor", "Tensor", "unseen")
+        yield from _before(facts, place, misfit) if is_of_data else _setting(facts, place, sizes)
+    elif held := min((*first.seen, *node.seen), key=lambda x: x.start, default=None):  # a DataLoader has made it
+        yield from _before(facts, Place(held), misfit)
+    elif is_a(site, ast.For):
+        yield from _before(facts, Place(site.at(site.node.iter), first.stack, (EACH, 0)), misfit)
 
 
-def _is_written(node: Node) -> bool:
-    return node.site is not None and isinstance(node.site.node, ast.expr)
+def _setting(facts: Facts, call: Place, sizes: set[object]) -> Iterator[_Stage]:
+    """Where the argument comes from that gave one of these sizes to a layer or to a new tensor."""
+    named = (x for x in operands_of(call.site) if not is_a(x, ast.Constant) and facts.number(x) in sizes)
+    if argument := next(named, None):
+        yield from _before(facts, Place(argument, call.stack), "shape")
+
+
+def _before(facts: Facts, place: Place, misfit: Property) -> Iterator[_Stage]:
+    for site in (x.site for x in earlier_places(facts, place)):
+        node = next((x for x in facts.values(site)[-1:] if isinstance(x, Node)), None)
+        if node and node.kind == "tensor" and (made := tensor_history.origin(node, misfit)).site:
+            yield _Stage(made.site, made)
+        elif not variable(site.node) or is_a(site.parent, ast.Return):
+            yield _Stage(site, node)
+
+
+def _frozen_at(facts: Facts, node: Node) -> Iterator[_Stage]:
+    """No operation is recorded for the flag, so this goes by the text."""
+    if any(x.op == "parameter" and not x.graph for x in upstream([node], lambda x: x.inputs)):
+        statements = (x.statement for x in facts.around(ast.Name, r"requires_grad(_\(| ?= ?)False") if facts.values(x))
+        yield from (_Stage(x) for x in statements if not hasattr(x.node, "body"))
+
+
+def _with_history(facts: Facts, operand: Described, stages: Iterator[_Stage]) -> Described:
+    lines: dict[tuple[object, ...], _Stage] = {}
+    for stage in stages:  # a line is shown again only if it has another shape to show
+        shape = stage.node.shape if stage.node and operand.misfit == "shape" else None
+        if stage.node or not any(x[:2] == (stage.site.module, stage.site.line) for x in lines):
+            lines.setdefault((stage.site.module, stage.site.line, shape), stage)
+    shown = list(lines.values())
+    del shown[_MAX_LINES - 1 : -1]
+    earlier = None
+    for stage in reversed(shown[1:]):
+        node, place = stage.node, (stage.site.position, _code(stage.site))
+        if node and node.shape is not None:
+            facts_of_it = shape_text(node.shape), node.dtype or "", node.device or "", ""
+            earlier = Described("", node.kind, *facts_of_it, operand.misfit, *place, earlier)
+        else:
+            earlier = Described("", "value", "", "", "", "", "values", *place, earlier, in_words(facts, stage.site))
+    if not shown:
+        return operand
+    return replace(operand, origin=shown[0].site.position, origin_code=_code(shown[0].site), earlier=earlier)
+
+
+def _code(site: AnySite) -> str:
+    if is_a(site, ast.FunctionDef):
+        return f"`def {site.node.name}`"
+    if is_a(site, ast.For):
+        return quoted(site.at(site.node.iter))
+    is_set = is_a(site, ast.Constant) and isinstance(site.parent.node, ast.Assign | ast.Call | ast.keyword)
+    return quoted(site.parent if is_set else site)
 
 
 def _in_words(span: Span | None) -> str:
     if span is None:
         return ""
     return "with NaN" if span[0] != span[0] else f"from {span[0]:g} to {span[1]:g}"
-
-
-def _origin(node: Node, misfit: Property) -> Node:
-    """Back through all that has only kept the property, to the last that has a place in the user's code."""
-    found = node
-    for _ in range(_MAX_STEPS):
-        source = next((x for x in node.inputs if x.kind != "number" and _keeps(node, x, misfit)), None)
-        if source is None or (misfit == "layout" and node.op in _REORDERING):
-            break
-        node = source
-        found = node if node.site else found
-    return found
-
-
-def _keeps(node: Node, source: Node, misfit: Property) -> bool:
-    # A layer decides the size, type and device of its result, whatever its input was.
-    if node.op == "parameter" or (
-        misfit != "layout" and any(x.op == "parameter" for x in node.inputs[1:]) and not node.base
-    ):
-        return False
-    if misfit == "shape":
-        return node.shape is not None and node.shape == source.shape
-    if misfit == "type":
-        return node.dtype is not None and node.dtype == source.dtype
-    if misfit == "device":
-        return node.device == source.device
-    if misfit == "values":
-        is_written = node.op.endswith("_") and node.op not in ("squeeze_", "unsqueeze_")
-        return source is node.inputs[0] and not is_written and (node.base is not None or node.op in _COMPUTING_NOTHING)
-    return source is node.inputs[0] and (node.rank == source.rank if misfit == "layout" else node.base is not None)
-
-
-def _in_numpy(facts: Facts, operation: Applied, origin: Node, misfit: Property) -> AnySite | None:
-    """A run does not follow arrays, and the source may show where one got its type or shape."""
-    site = origin.site or (_holder(facts, operation, origin) if origin.kind == "array" else None)
-    if site and origin.kind == "array" and not origin.site:
-        site = definition(site)
-    if site is None or not facts.from_run or misfit not in ("type", "shape"):
-        return site
-    inferred = (x for x in facts.source.values(site) if isinstance(x, Node))
-    alike = (x for x in inferred if (x.dtype == origin.dtype if misfit == "type" else x.shape == origin.shape))
-    earlier = next((_origin(x, misfit) for x in alike), None)
-    return earlier.site if earlier and earlier.kind == "array" and earlier.site else site

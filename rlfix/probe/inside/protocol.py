@@ -121,6 +121,7 @@ class CourseRecord(TypedDict):
     undone: list[int]
     distances: list[tuple[int, float, float]]  # a parameter, its move and its first size, each as a root mean square
     passes: list[list[int]]
+    untried: list[int]  # the calls of `squeeze()` that may yet get a batch of one
     readouts: list[tuple[int, list[float]]]
 
 

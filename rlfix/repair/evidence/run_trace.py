@@ -27,7 +27,7 @@ from rlfix.analysis.model.values import (
 )
 from rlfix.probe.inside.protocol import TraceRecord
 
-_SIMPLE: dict[str, Value] = {"number": NUMBER, "text": TEXT, "none": NONE, "other": OTHER}
+_SIMPLE: dict[str, Value] = {"number": NUMBER, "text": TEXT, "none": NONE}
 
 
 def _place(device: str | None) -> Place:
@@ -44,9 +44,9 @@ class Reader:
         self.sites = [site_in(project, *place) for place in record["places"]]
         self.paths = [self._path(places) for places in record["paths"]]
         self.nodes = [Node(row[0]) for row in record["nodes"]]
+        self.trace = Trace(from_run=True, nodes=set(self.nodes))
         for node, row in zip(self.nodes, record["nodes"], strict=True):
             self._fill(node, *row[1:])
-        self.trace = Trace(from_run=True, nodes=set(self.nodes))
         if not record["whole"]:
             self.trace.gaps.append(Gap(site=None, why="budget"))
         if record.get("stopped"):
@@ -57,8 +57,11 @@ class Reader:
         for place, samples in record["values"]:
             if site := self.sites[place]:
                 self.trace.values.setdefault(site, []).extend(map(self._value, samples))
+                self.trace.latest.update((site, x) for x in samples[-1:] if not isinstance(x, dict))
         course = record["course"]
         self.trace.broken_at = min(filter(None, (course["skipped_at"], course["thinned_at"])), default=None)
+        if record.get("stopped"):
+            self.trace.untried = {site for path in course["untried"] for site in self.paths[path]}
         self.trace.acts_end = course["acts_end"]
         self.trace.acts = [self._act(plain) for plain in record["acts"]]
         for plain in record["events"]:
@@ -80,7 +83,9 @@ class Reader:
 
     def _fill(self, node: Node, inputs: list[int], *fields: Any) -> None:
         node.kind, node.graph, shape, dtype, device, node.leaf, path, key, node.time, node.callee, *rest = fields
-        base, node.muted, layer, seen, node.axis = rest
+        base, node.muted, layer, seen, node.axis, is_spoiled = rest
+        if is_spoiled:
+            self.trace.spoiled.add(node)
         node.inputs = tuple(self.nodes[number] for number in inputs)
         node.shape = None if shape is None else tuple(shape)
         node.dtype, node.device = dtype or None, _place(device)
@@ -94,8 +99,8 @@ class Reader:
             node.site = first_seen
 
     def _value(self, plain: Any) -> Value:
-        if isinstance(plain, str):
-            return _SIMPLE[plain]
+        if not isinstance(plain, dict):
+            return _SIMPLE.get(plain, OTHER) if isinstance(plain, str) else NUMBER
         if "array" in plain:
             return Node("numpy", kind="array", dtype=plain["array"], shape=tuple(plain["shape"]))
         if "node" in plain:

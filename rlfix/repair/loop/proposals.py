@@ -62,7 +62,7 @@ class _Proposer:
     def _readings(self, facts: Facts) -> Iterator[tuple[Facts, list[Rule]]]:
         """What the source proves, and then what is usually so. An edit that mends no fault needs proof."""
         yield facts, self.rules
-        of_faults = [rule for rule in self.rules if not (rule.modernises or rule.needs_true_ranks)]
+        of_faults = [rule for rule in self.rules if not rule.modernises]
         if of_faults and not facts.from_run and facts.usual:
             yield facts.usual, of_faults
 

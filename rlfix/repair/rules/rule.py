@@ -154,7 +154,6 @@ class Rule:
     survives_skipping: bool = False  # its fault does not come from the turns of a loop that a run leaves out
     oldest_torch: tuple[int, int] = (0, 4)  # that its output needs
     is_immediate: bool = False  # its error does not depend on how many steps came before, whatever its family
-    needs_true_ranks: bool = False  # its fault, in the second reading, would only show that a supposed rank is wrong
     converts: bool = False  # the loop asks it only as a step of converting a program, and of the files that need it
 
     @property

@@ -217,7 +217,7 @@ REPAIRED = [
         "result = torch.utils.data.TensorDataset(«target_tensor=actions, data_tensor=states¦states, actions»)[0]",
     ),
     ("RLF429", "_, best = net(states[None]).max(2)\nresult = best[0, 1«, 0¦»]"),
-    ("RLF611", "result = «np.ones(6, np.float32)¦torch.ones(6)» * returns"),
+    ("RLF105", "result = «np.ones(6, np.float32)¦torch.ones(6)» * returns"),
     ("RLF629", "result = torch.zeros(«()¦1, 1»)\nfor x in states:\n    result += x[None, :1] - 1"),
     ("RLF607", "result = F.mse_loss(nn.Linear(4, 4)(states), states«.view(6, 2, 2)¦»)"),
     (
@@ -315,8 +315,14 @@ def test_the_scalar_that_promotes_is_repaired_and_not_each_tensor_made_with_it(t
     assert run(fault, tmp_path, warm_torch).drafts[0].text == program(correction)
 
 
-def test_a_batch_of_one_that_may_come_after_the_run_is_noted(tmp_path, warm_torch):
-    result = run(SQUEEZED.format("(states[: 2 + n % 4] for n in range(9999))"), tmp_path, warm_torch)
+def test_a_batch_of_one_is_found_in_the_middle_of_an_iterator(tmp_path, warm_torch):
+    result = run(SQUEEZED.format("(states[: 1 if n == 30 else 4] for n in range(60))"), tmp_path, warm_torch)
+    assert [fix.code for fix in result.fixed] == ["RLF608"] and result.run.outcome is Outcome.CONFIRMED
+
+
+@pytest.mark.parametrize("size", ["2 + n % 4", "4"])
+def test_a_batch_of_one_that_may_come_after_the_run_is_noted(size, tmp_path, warm_torch):
+    result = run(SQUEEZED.format(f"(states[:{size}] for n in range(9999))"), tmp_path, warm_torch)
     assert [(x.code, x.kind) for x in result.findings] == [("RLF608", Kind.NOTE)]
 
 

@@ -136,7 +136,16 @@ def forward(machine: Machine, layer: Instance, arguments: Arguments) -> Value:
         return _functional(machine, layer, arguments)
     if name in WEIGHTED and "weight" in layer.slots:
         return _weighted(machine, layer, value, arguments.get(1, "hx"))
-    return machine.following([layer, *arguments.all], "tensor" if "Pool" in name or "Norm" in name else "unknown")
+    result = machine.following([layer, *arguments.all], "tensor" if "Pool" in name or "Norm" in name else "unknown")
+    if name.startswith("Adaptive") and "Pool" in name and _setting(layer, 1, "return_indices") is None:
+        result.shape = _pooled(layer, shapes.shape_of(value))
+    return result
+
+
+def _pooled(layer: Instance, given: Shape) -> Shape:
+    axes, size = int(_name(layer)[-2]), _setting(layer, 0, "output_size") or UNKNOWN
+    sizes = shapes.sizes([size] if isinstance(size, Seq) else [size] * axes)
+    return (*given[:-axes], *sizes) if given and sizes and len(given) > axes == len(sizes) else None
 
 
 def _scattered(machine: Machine, arguments: Arguments) -> Arguments:

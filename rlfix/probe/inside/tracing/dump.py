@@ -9,6 +9,7 @@ from ..protocol import CourseRecord, TraceRecord
 from .movement import MOVEMENT
 from .positions import position
 from .recording import RECORDING, Frames, Node
+from .singles import SINGLES
 from .stopping import BY_HAND, STOPPER
 from .thinning import THINNING
 
@@ -64,7 +65,7 @@ class _Dump:
                 [
                     *(node.op, inputs, node.kind, node.graph, node.shape, node.dtype, node.device, node.leaf),
                     *(self.path(node.frames), self.place(node.key), node.time, node.callee, base, node.muted),
-                    *(self.place(node.layer), seen, node.axis),
+                    *(self.place(node.layer), seen, node.axis, node.is_spoiled),
                 ]
             )
 
@@ -95,6 +96,7 @@ def records() -> TraceRecord:
         "undone": [dump.node(leaf) for leaf in list(MOVEMENT.undone)],
         "distances": [(dump.node(leaf), *lengths) for leaf, lengths in list(MOVEMENT.distances.items())],
         "passes": [[dump.path(frames), *times] for frames, times in list(RECORDING.passes.items())],
+        "untried": list(map(dump.path, SINGLES.untried())),
         "readouts": [(dump.path(frames), numbers) for frames, numbers in list(RECORDING.readouts.items())],
     }
     acts = dump.plain(list(RECORDING.acts))

@@ -8,11 +8,12 @@ from collections import deque
 from typing import Any, Iterator
 
 from .recording import RECORDING
-from .singles import SINGLES
+from .singles import SINGLES, rows_of
 from .stopping import STOPPER
 
 FEW = 2  # turns that are not worth skipping
 MAX_DRAINED = 200  # items that are drawn from an iterator in search of its last
+MAX_SEARCHED = 2000  # and in search of a batch of one, where that would lose its axis
 MAX_BATCHES = 1_000_000  # a sampler's are only indices
 TURN_WORK = 0.1
 _entered: dict[str, int] = {}  # by `while` loop: the steps that had been taken when it began
@@ -32,7 +33,7 @@ def each(iterable: Any) -> Iterator[Any]:
             yield item
             if _is_done(began):
                 turns[0] = turns[1]
-                yield from _last_turns(items, iterator, taken)
+                yield from _last_turns(items, iterator, taken, item)
                 return
     finally:
         del _loops[time]
@@ -71,13 +72,29 @@ def _is_done(began: int) -> bool:
     return STOPPER.total > began and STOPPER.may_skip
 
 
-def _last_turns(items: Any, iterator: Iterator[Any], taken: int) -> Iterator[Any]:
+def _last_turns(items: Any, iterator: Iterator[Any], taken: int, latest: Any) -> Iterator[Any]:
     if not isinstance(items, (range, list, tuple)):
-        return _drained(iterator, MAX_DRAINED)
+        return _searched(iterator) if rows_of(latest) > 1 and SINGLES.at_risk() else _drained(iterator, MAX_DRAINED)
     if not items[taken + FEW :]:
         return iterator
     STOPPER.note_skip()
     return iter([items[-1]])
+
+
+def _searched(iterator: Iterator[Any]) -> Iterator[Any]:
+    """The first batch of one, as soon as it comes; else the last batch."""
+
+    def up_to_a_single() -> Iterator[Any]:
+        SINGLES.unfinished += 1
+        for item in iterator:
+            if rows_of(item) == 1:
+                SINGLES.unfinished -= 1
+                yield item
+                return
+            yield item
+        SINGLES.unfinished -= 1
+
+    return _drained(up_to_a_single(), MAX_SEARCHED)
 
 
 def _drained(iterator: Iterator[Any], limit: int) -> Iterator[Any]:

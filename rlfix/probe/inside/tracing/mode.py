@@ -14,6 +14,7 @@ from torch.overrides import TorchFunctionMode
 
 from . import by_hand
 from .backward import differentiate
+from .finiteness import MAY_SPOIL, note_finiteness
 from .recording import RECORDING, Node, user_frames
 from .refusals import note_refusal
 from .singles import SINGLES
@@ -118,6 +119,8 @@ def _operate(func: Callable[..., Any], op: str, args: Any, kwargs: dict[str, Any
     elif isinstance(result, torch.Tensor):
         if id(result) not in map(id, operands):  # .to() and its kin may hand back their operand
             note_result(result, op, inputs)
+            if op in MAY_SPOIL:
+                note_finiteness(result, RECORDING.node_of(result))
             if op in _ALONG_AN_AXIS:
                 axis = kwargs.get("dim", args[1] if len(args) > 1 else None)
                 RECORDING.node_of(result).axis = axis if type(axis) is int else None

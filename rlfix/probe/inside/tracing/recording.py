@@ -41,13 +41,14 @@ class Node:
     __slots__ = (
         *("base", "callee", "depth", "device", "dtype", "frames", "from_grad", "graph", "inputs", "key", "kind"),
         *("layer", "leaf", "muted", "op", "parameters", "saved", "seen", "shape", "tensor", "time", "axis"),
+        "is_spoiled",
     )
 
     def __init__(self, op: str, inputs: tuple[Node, ...], frames: Frames, time: int) -> None:
         self.op, self.frames, self.time = op, frames, time
         self.kind, self.callee, self.key, self.layer, self.dtype, self.device = "tensor", "", "", "", "", ""
         self.shape: tuple[int, ...] | None = ()
-        self.graph = self.leaf = self.muted = self.saved = False
+        self.graph = self.leaf = self.muted = self.saved = self.is_spoiled = False
         self.base: Node | None = None
         self.axis: int | None = None
         self.seen: dict[str, int] = {}

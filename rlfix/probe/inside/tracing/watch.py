@@ -6,16 +6,18 @@ from collections import deque
 from types import ModuleType
 from typing import Any, TypeVar
 
+from .finiteness import note_finiteness
 from .recording import RECORDING, Node, user_frames
 from .stored import look_at
 
 T = TypeVar("T")
 _SIMPLE: dict[type, str] = {
     **dict.fromkeys((int, float, bool), "number"),
-    **dict.fromkeys((ModuleType, range, type, dict), "other"),
+    **{kind: kind.__name__ for kind in (ModuleType, range, type, dict)},
     str: "text",
     type(None): "none",
 }
+_NUMPY_NUMBERS = ("float64", "float32", "int64", "int32")
 _VISITS_PER_STEP = 200  # looks into one expression's containers; a replay buffer is read millions of times
 _SAMPLES = RECORDING.samples
 
@@ -26,7 +28,9 @@ def seen(key: str, value: T) -> T:
         samples = _SAMPLES[key] = {}
     simple = _SIMPLE.get(type(value))
     if simple is not None:
-        samples[simple] = simple
+        if len(samples) > 1:  # the latest stands last
+            samples.pop(simple, None)
+        samples[simple] = value if simple == "number" else simple
     elif isinstance(value, RECORDING.tensor_type):
         node = _mark(value, key)
         if node.op == "unseen" and not node.frames:
@@ -89,6 +93,8 @@ def _made(tensor: Any, key: str, argument: Any) -> None:
     for source in inputs:
         RECORDING.consumed |= source.parameters
     RECORDING.tag(tensor, node)
+    if op == "Tensor" and argument is not None and not isinstance(argument, int):  # else its memory is not yet written
+        note_finiteness(tensor, node)
 
 
 def _mark(tensor: Any, key: str) -> Node:
@@ -107,11 +113,13 @@ def _describe(value: Any, key: str, depth: int) -> Any:
     if kind.__module__ == "torch" and kind.__name__ == "device":
         return {"device": value.type}
     if kind.__module__ == "numpy":
-        return {"array": value.dtype.name, "shape": value.shape} if kind.__name__ == "ndarray" else "number"
+        if kind.__name__ == "ndarray":
+            return {"array": value.dtype.name, "shape": value.shape}
+        return value.item() if kind.__name__ in _NUMPY_NUMBERS else "number"
     if hasattr(kind, "register_forward_hook"):
         parameter = next(value.parameters(), None) if "_modules" in vars(value) else None  # not before its __init__
         return {"module": None if parameter is None else parameter.device.type}
-    return _SIMPLE.get(kind, "other")
+    return _SIMPLE.get(kind, kind.__name__)
 
 
 def _describe_sequence(value: Any, key: str, depth: int) -> Any:
@@ -121,7 +129,7 @@ def _describe_sequence(value: Any, key: str, depth: int) -> Any:
         if depth == 2 and not isinstance(value, tuple):
             look_at(key, value)
     except IndexError:  # another thread has shortened it
-        return "other"
+        return type(value).__name__
     kind = type(value)
     name = kind.__name__
     if issubclass(kind, tuple):

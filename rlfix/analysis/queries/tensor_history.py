@@ -1,0 +1,160 @@
+"""Follows the property of a tensor that does not fit back through the operations that decided it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from typing import Literal
+
+from rlfix.analysis.autograd.graph import upstream
+from rlfix.analysis.facts import Facts
+from rlfix.analysis.model.operations import CARRIERS, LOSSES
+from rlfix.analysis.model.trace import Backward
+from rlfix.analysis.model.values import Node
+from rlfix.analysis.queries.applied import Applied
+
+Property = Literal["device", "values", "type", "layout", "graph", "shape"]
+Axes = frozenset[int] | None  # those whose sizes do not fit; None if their number does not
+_MAX_STEPS = 10_000
+_REORDERING = {"permute", "transpose", "t", "T", "mT", "expand", "expand_as", "movedim", "swapaxes"}
+_COMPUTING_NOTHING = {"getitem", "stack", "cat", "to", "float", "long", "clone", "detach", "cpu", "cuda", "contiguous"}
+_OF_THE_RANK = re.compile(
+    r"too many indices|Dimension out of range|values to unpack|\d-?[dD]\b|number of (spatial )?dim|tuple index out of"
+)
+_NO_SIZES = re.compile(r"\[[\d, x]*\]|\(\d+[x, ][\dx, ]*\)|(dimension|index|entry|number|groups|Target)[ =]-?\d+")
+
+
+def origin(node: Node, misfit: Property) -> Node:
+    """Back through all that has only kept the property, to the last that has a place in the user's code."""
+    found = node
+    for _ in range(_MAX_STEPS):
+        source = next((x for x in node.inputs if x.kind != "number" and _keeps(node, x, misfit)), None)
+        if source is None or (misfit == "layout" and node.op in _REORDERING):
+            break
+        node = source
+        found = node if node.site else found
+    return found
+
+
+def _keeps(node: Node, source: Node, misfit: Property) -> bool:
+    # A layer decides the size, type and device of its result, whatever its input was.
+    if node.op == "parameter" or (misfit != "layout" and _weights(node) and not node.base):
+        return False
+    if misfit == "shape":
+        return node.shape is not None and node.shape == source.shape
+    if misfit == "type":
+        return node.dtype is not None and node.dtype == source.dtype
+    if misfit == "device":
+        return node.device == source.device
+    if misfit == "values":
+        is_written = node.op.endswith("_") and node.op not in ("squeeze_", "unsqueeze_")
+        return source is node.inputs[0] and not is_written and (node.base is not None or node.op in _COMPUTING_NOTHING)
+    return source is node.inputs[0] and (node.rank == source.rank if misfit == "layout" else node.base is not None)
+
+
+def _weights(node: Node) -> list[Node]:
+    return [x for x in node.inputs[1:] if x.op == "parameter"]
+
+
+def misfit_axes(operation: Applied, node: Node, error: str) -> Axes:
+    """Those that the message speaks of, or in which it differs from the other operands; else all but the batch."""
+    shape, axes = node.shape or (), range(node.rank or 0)
+    if 0 not in shape and _OF_THE_RANK.search(error):
+        return None
+    named = {0} if 0 in shape else set(map(int, re.findall(r"\b\d+\b", _NO_SIZES.sub("", error.partition("\n")[0]))))
+    others = [x.shape for x in operation.inputs if x.shape and x.rank == node.rank and x.storage.op != "parameter"]
+    is_a_table = operation.op == "embedding" and node.storage.op == "parameter"
+    guesses = (
+        [axis for axis in axes if shape[axis] in named],
+        axes[:1] if is_a_table else axes[-1:] if operation.op == "linear" else (),
+        axes[1:2] if operation.op in LOSSES and "Target" in error else (),
+        [axis for axis in axes if any(other[axis] != shape[axis] for other in others)],
+        axes[1:] or axes,
+    )
+    return frozenset(next(filter(None, guesses), ()))
+
+
+def earlier_sizes(node: Node, axes: Axes) -> Iterator[tuple[Node, Axes]]:
+    """Each tensor on the way back that was made with other sizes on these axes than its input had."""
+    for _ in range(_MAX_STEPS):
+        sources = [x for x in node.inputs if x.kind == "tensor" and x.shape is not None and x not in _weights(node)]
+        own = _feature_axis(node)
+        if axes is not None and own in axes:
+            yield node, axes
+            if axes == {own}:
+                yield _weights(node)[0], frozenset(range(_weights(node)[0].rank or 0))
+                return
+            axes -= {own}
+        kept = next(((x, found) for x in sources if (found := _same_axes(node, x, axes)) != frozenset()), None)
+        if kept:
+            node, axes = kept
+            continue
+        yield node, axes
+        if not sources or node.op == "parameter":
+            return
+        if node.op in ("getitem", "masked_select") and sources[-1].dtype == "bool":
+            yield origin(sources[-1], "values"), frozenset()
+            return
+        node, axes = sources[0], axes and _changed_axes(node, sources[0], axes)
+
+
+def _feature_axis(node: Node) -> int | None:
+    """The one whose size a layer's weights decide."""
+    if not _weights(node) or not node.shape or "norm" in node.op or node.op in CARRIERS:
+        return None
+    spatial = re.fullmatch(r"conv\w*(\d)d", node.op)
+    if spatial:
+        return len(node.shape) - int(spatial[1]) - 1
+    return len(node.shape) - 1 if node.op.startswith(("linear", "embedding", "lstm", "gru", "rnn")) else None
+
+
+def _same_axes(node: Node, source: Node, axes: Axes) -> Axes:
+    """Where `source` has all of these sizes; an empty set if it does not."""
+    shape, before = node.shape or (), source.shape or ()
+    if axes is None:
+        return None if len(shape) == len(before) else frozenset()
+    found = set()
+    for axis in axes:
+        is_moved = len(shape) != len(before) or node.op in _REORDERING
+        places = [axis, axis + len(before) - len(shape), *range(len(before) * is_moved)]
+        place = next((x for x in places if 0 <= x < len(before) and before[x] == shape[axis]), None)
+        if place is None:
+            return frozenset()
+        found.add(place)
+    return frozenset(found)
+
+
+def _changed_axes(node: Node, source: Node, axes: frozenset[int]) -> frozenset[int]:
+    if node.rank == source.rank:
+        return axes
+    others = [size for axis, size in enumerate(node.shape or ()) if axis not in axes]
+    sizes = list(enumerate(source.shape or ()))
+    for size in others:
+        sizes = [x for x in sizes if x is not next((y for y in sizes if y[1] == size), None)]
+    return frozenset(axis for axis, _ in sizes)
+
+
+def earlier_values(node: Node) -> Iterator[Node]:
+    """Each tensor on the way back in which its numbers were computed, as far as a layer."""
+    for _ in range(_MAX_STEPS):
+        yield (node := origin(node, "values"))
+        source = next((x for x in node.inputs if x.kind == "tensor" and x.shape == node.shape), None)
+        if source is None or _weights(node):
+            return
+        node = source
+
+
+def first_spoiled(facts: Facts, node: Node) -> Node | None:
+    """Where the first NaN or infinity was made that has reached it, also through a loss and so through the weights."""
+    for trace in (x for x in facts.traces if x.spoiled):
+        losses = [root for x in trace.every(Backward) for root in x.roots if x.value is None or x.value != x.value]
+        spoiled = trace.spoiled.intersection(upstream([node, *losses], lambda x: x.inputs))
+        if first := min(spoiled, key=lambda x: x.time, default=None):
+            return first
+    return None
+
+
+def cut_at(node: Node) -> Node | None:
+    """The nearest step that took a tensor with a graph, and gave one without."""
+    cuts = (x for x in upstream([node], lambda x: x.inputs) if not x.graph and any(y.graph for y in x.inputs))
+    return next((x for x in cuts if x.site), None)

@@ -1,0 +1,90 @@
+"""In common_errors.txt, «this¦that» is a fault and its correction. The tests with a run need RLFIX_ALL_FIXTURES=1."""
+
+import os
+import re
+from pathlib import Path
+
+import pytest
+import torch
+from support.crashing import outcome, program
+from support.editing import engine_with_run, repaired
+
+slow = pytest.mark.skipif(not os.environ.get("RLFIX_ALL_FIXTURES"), reason="set RLFIX_ALL_FIXTURES=1")
+REPAIRED = [
+    x.split("\n", 1) for x in Path(__file__).with_name("common_errors.txt").read_text("utf-8").split("@ RLF")[1:]
+]
+# Each raises the error of a rule, whose edit would be a guess or would train the wrong thing.
+UNTOUCHED = [
+    "net(states)[(returns > 0).view(2, 3)]",
+    "torch.zeros(2, 3).copy_(torch.ones(3, 2))",
+    "torch.randn(6, 5, 5).masked_fill(torch.ones(6, 5) > 0, 0)",
+    "torch.randn(6, 3, 3, 5) - torch.ones(3)",
+    "torch.cat([states, torch.ones(6, 5)])",
+    "print(f'{returns:.2f}')",
+    "torch.randint(0, 3)",
+    "states[: len(states) * 0.3]",
+    "net.weight = net.weight.detach().clamp(-1, 1)",
+    "torch.optim.SGD(net.parameters(), lr=0.1)\nnet.bias = torch.zeros(3)",
+    "for p in net.parameters():\n    p.grad.clamp_(-1, 1)",
+    "nn.BatchNorm1d(5)(states)",
+    "for x, _ in enumerate(states):\n    net(x)",
+    "net.load_state_dict({'model': net.state_dict(), 'ema_model': net.state_dict()})",
+    "labels = actions.clone()\nlabels[returns > 0] = returns[returns > 0]",
+    "class M(nn.Module):\n    def forwards(self, x):\n        return x\nM().forwards(states)\nM()(states)",
+]
+# `torch.stack` would stop each of these errors.
+RECORDS = [
+    "def encode(x):\n    return net(x), net(x) * 2\ntorch.tanh(encode(states))",
+    "F.relu(nn.LSTMCell(4, 3)(states))",
+    "net(states).topk(1).squeeze(1)",
+]
+LAST_BATCH = """
+rows = torch.utils.data.TensorDataset(torch.randn({rows}, 1, 9))
+conv, pool = nn.Conv1d(1, 4, 3), nn.AdaptiveMaxPool1d(1)
+for (x,) in torch.utils.data.DataLoader(rows, batch_size=4{more}):
+    result = F.log_softmax(net(pool(conv(x)).squeeze()), dim=1)
+"""
+
+
+def run(body, folder, warm):
+    (folder / "train.py").write_text(program(body))
+    return engine_with_run(folder, warm, device="cpu").repair()
+
+
+@slow
+@pytest.mark.parametrize(("code", "body"), REPAIRED, ids=[code for code, _ in REPAIRED])
+def test_it_computes_what_its_author_meant(code, body, tmp_path, warm_torch, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    fault, correction = (re.sub("«(.*?)¦(.*?)»", side, body, flags=re.DOTALL) for side in (r"\1", r"\2"))
+    result = run(fault, tmp_path, warm_torch)
+    assert {fix.code for fix in result.fixed} == {f"RLF{code}"}
+    torch.testing.assert_close(outcome(result.drafts[0].text), outcome(program(correction)))
+
+
+@slow
+@pytest.mark.parametrize("body", UNTOUCHED)
+def test_what_may_be_meant_otherwise_is_not_edited(body, tmp_path, warm_torch):
+    result = run(body, tmp_path, warm_torch)
+    assert not result.drafts and result.run.raised.operands
+
+
+@pytest.mark.parametrize("body", RECORDS)
+def test_results_that_mean_different_things_are_not_stacked(body, tmp_path):
+    source = program(body)
+    assert "stack" not in repaired(source, tmp_path, traceback=outcome(source), unsafe=True).text
+
+
+@pytest.mark.parametrize(("rows", "more"), [(9, ""), (10, ""), (9, ", drop_last=True")])
+def test_the_source_shows_a_last_batch_of_one_where_it_raises(rows, more, tmp_path):
+    source = program(LAST_BATCH.format(rows=rows, more=more))
+    result = repaired(source, tmp_path, unsafe=True)
+    assert result.codes == ["RLF608"] * isinstance(outcome(source), str)
+    assert not isinstance(outcome(result.text), str)
+
+
+@pytest.mark.parametrize("order", [".permute(0, 3, 1, 2)", ".view(2, 3, 5, 5)"])
+def test_the_source_shows_that_a_convolution_keeps_the_order_of_memory(order, tmp_path):
+    source = program(f"result = nn.Conv2d(3, 2, 3)(torch.randn(2, 5, 5, 3){order}).view(2, -1)")
+    result = repaired(source, tmp_path)
+    assert result.codes == ["RLF609"] * isinstance(outcome(source), str)
+    assert outcome(result.text).shape == (2, 18)

@@ -1,0 +1,111 @@
+"""A gradient or a bias is used that does not exist.
+
+Why it is wrong: `.grad` is `None` until a backward call reaches its tensor, and `zero_grad()` now sets it back to
+`None`. `w = w - rate * w.grad` makes a new tensor, which has no gradient and gets none. `autograd.grad` differentiates
+only with respect to tensors that require a gradient. A layer with `bias=False` has `None` for its bias.
+
+The fix: a statement that clears a gradient, or that uses one after `backward`, is skipped for a parameter that has
+none, as an optimizer skips it. So is one that initialises a bias. An update under `no_grad` is made in place. The input
+of `autograd.grad` gets `requires_grad_(True)` where it is made.
+
+When it will not edit: this rule needs a run. A gradient that is clipped or applied before any `backward` is not
+skipped, since the statement is then in the wrong place.
+
+Example:
+      for _ in range(2):
+          for parameter in net.parameters():
+    -         parameter.grad.zero_()
+    +         if parameter.grad is not None:
+    +             parameter.grad.zero_()
+          net(states).mean().backward()
+          optimizer.step()
+"""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+
+from rlfix.kit.code import AnySite, definition, is_a, last_name, variable
+from rlfix.kit.facts import FLOATS, NONE, Backward, Clear, Facts, Node, is_module, upstream
+from rlfix.kit.rule import Finding, Kind, Rewrite, Rule, Wrap, cst, quoted, syntax
+
+from ._in_a_run import latest, raised_in_a_run
+from ._lineage import given
+
+_OF_NONE = ("'NoneType' object has no attribute", "and 'NoneType'", "not NoneType", "(NoneType")
+_OF_AN_INPUT = "One of the differentiated Tensors does not require grad"
+
+
+def find(facts: Facts) -> Iterator[Finding]:
+    for failed in raised_in_a_run(facts, *_OF_NONE):
+        for gradient in (x for x in failed.site.walk() if is_a(x, ast.Attribute) and x.node.attr == "grad"):
+            owner = gradient.at(gradient.node.value)
+            if facts.values(gradient)[-1:] == [NONE] and (tensor := latest(facts, owner)) and variable(owner.node):
+                yield from _of_a_leaf(facts, gradient) if tensor.leaf else _of_a_new_tensor(gradient, tensor)
+        yield from _of_a_bias(facts, failed.site.statement)
+    if facts.from_run and (call := facts.raised(_OF_AN_INPUT)):
+        yield from _of_an_input(facts, call)
+
+
+def _skipped(absent: AnySite, why: str) -> Finding:
+    fix = Wrap(absent.statement, absent.statement, f"if {absent.text} is not None:")
+    return Finding(absent, f"{quoted(absent)} is None, since {why}.", Kind.SAFE, [fix])
+
+
+def _of_a_bias(facts: Facts, statement: AnySite) -> Iterator[Finding]:
+    """Only where it is initialised, which is a call that gives nothing and ends in an underscore."""
+    call = statement.at(statement.node.value) if is_a(statement, ast.Expr) else None
+    if is_a(call, ast.Call) and (last_name(call.node.func).endswith("_") or ".init." in facts.callee(call)):
+        for bias in (x for x in call.walk() if is_a(x, ast.Attribute) and x.node.attr in ("bias", "weight")):
+            owners = facts.values(bias.at(bias.node.value))
+            if facts.values(bias)[-1:] == [NONE] and all(map(is_module, owners)) and "copy_" not in call.text:
+                yield _skipped(bias, "its layer was made without one")
+
+
+def _of_a_leaf(facts: Facts, gradient: AnySite) -> Iterator[Finding]:
+    statement = gradient.statement
+    events = [x for trace in facts.traces for x in trace.events if isinstance(x, Backward | Clear)]
+    is_after_backward = bool(events) and isinstance(events[-1], Backward)
+    is_of_one_of_many = any(
+        is_a(x, ast.For) and x.at(x.node.iter).text.endswith("parameters()") for x in statement.loops()
+    )
+    is_an_effect = isinstance(statement.node, ast.Expr | ast.AugAssign)
+    if is_an_effect and (statement.text.endswith(".zero_()") or (is_after_backward and is_of_one_of_many)):
+        yield _skipped(gradient, "no backward call has reached it")
+
+
+def _of_a_new_tensor(gradient: AnySite, tensor: Node) -> Iterator[Finding]:
+    """`w = w - ...` under `no_grad`, where `w` was a leaf."""
+    update = tensor.site
+    statement = update.parent if update else None
+    if not is_a(update, ast.BinOp) or not is_a(statement, ast.Assign) or not (tensor.muted and tensor.inputs[0].leaf):
+        return
+    operator = {ast.Sub: cst.SubtractAssign, ast.Add: cst.AddAssign}.get(type(update.node.op))
+    if operator and [variable(x) for x in statement.node.targets] == [variable(update.node.left)]:
+        fix = Rewrite(statement, lambda node: cst.AugAssign(node.targets[0].target, operator(), node.value.right))
+        message = f"{quoted(statement)} puts a new tensor in the place of the leaf, so {quoted(gradient)} is None."
+        yield Finding(statement, message, Kind.SAFE, [fix], gradient)
+
+
+def _of_an_input(facts: Facts, call: AnySite) -> Iterator[Finding]:
+    outputs, inputs = latest(facts, given(call, 0, "outputs")), given(call, 1, "inputs")
+    inputs = inputs.at(inputs.node.elts[0]) if is_a(inputs, ast.List) and len(inputs.node.elts) == 1 else inputs
+    tensor = latest(facts, inputs)
+    if not outputs or not inputs or not tensor or tensor.graph or tensor.dtype not in FLOATS:
+        return
+    made = definition(inputs)
+    is_its_own = made is tensor.site and tensor.op != "parameter" and not tensor.base
+    if is_its_own and tensor in upstream([outputs], lambda x: x.inputs if x.graph else ()):
+        fix = Rewrite(made, syntax.calling("requires_grad_", "True"))
+        message = f"{quoted(inputs)} does not require a gradient, and `autograd.grad` is asked for one."
+        yield Finding(made, message, Kind.SAFE, [fix], call)
+
+
+RULE = Rule(
+    "RLF638",
+    "absent-tensor",
+    find,
+    errors=("'NoneType' object has no attribute 'zero_'", "'NoneType' object has no attribute 'data'", _OF_AN_INPUT),
+    is_immediate=True,
+)

@@ -1,0 +1,162 @@
+"""A function of PyTorch gets the right value in a form that it does not take.
+
+Why it is wrong: `randint` and `full` take their size as a tuple, even for one axis. An optimizer takes a list of
+tensors, and floats for its settings, which YAML gives as a string if they are written like `1e-3`. `torch.tensor` and
+`stack` take lists, and no iterators, which also have no length and no items. A parameter of a layer is replaced only by
+another parameter. Schedulers no longer take `verbose`, which only made them print.
+
+The fix: the value is put into the form that is asked for, and stays what it is. An array of objects becomes one of
+numbers. A tensor that is assigned to a parameter gets `nn.Parameter`.
+
+When it will not edit: this rule needs a run. A parameter is not replaced once an optimizer exists, nor by a tensor
+with a graph, since it would then no longer be trained.
+
+Example:
+    - picks = torch.randint(0, 6, 3)
+    + picks = torch.randint(0, 6, (3,))
+      net(states[picks]).mean().backward()
+      optimizer.step()
+"""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Callable, Iterator
+
+from rlfix.kit.code import AnySite, definition, is_a, keyword, last_name, method_call, operands_of
+from rlfix.kit.facts import JOINS, Applied, Built, Facts, Node, acts, upstream
+from rlfix.kit.rule import Change, Finding, Kind, Rewrite, Rule, cst, quoted, syntax
+
+from ._in_a_run import class_of_value, latest, operands_that_are, raised_in_a_run
+from ._lineage import CONSTRUCTORS, given
+
+Mend = tuple[AnySite, str, list[Change]]  # the argument, what is taken in its place, and the edit
+_ITERATORS = ("dict_values", "odict_values", "dict_keys", "odict_keys", "map", "zip", "filter", "generator")
+_LAZY = ("values", "keys", "map", "zip", "filter", "range", "parameters", "children")
+_OF_A_WINDOW = ("sequence index must be integer, not 'slice'", "Population must be a sequence")
+_SETTINGS = ("lr", "eps", "weight_decay", "momentum")
+
+
+def _size(facts: Facts, failed: Applied) -> Iterator[Mend]:
+    call, callee = failed.site, facts.callee(failed.site)
+    if is_a(call, ast.Call) and callee in ("torch.randint", "torch.full"):
+        last = len(call.node.args) - 1
+        # Two numbers may be a range that lacks its size.
+        size = keyword(call, "size") or given(call, 0 if callee == "torch.full" else 2 if last == 2 else None, "")
+        if size and class_of_value(facts, size) == "int":
+            yield size, "a tuple", [Rewrite(size, lambda node: cst.Tuple([cst.Element(syntax.bare(node))]))]
+
+
+def _iterator(facts: Facts, failed: Applied) -> Iterator[Mend]:
+    if facts.callee(failed.site).removeprefix("torch.") in CONSTRUCTORS | JOINS:
+        for site in operands_that_are(facts, failed, *_ITERATORS):
+            yield site, "a list", [Rewrite(site, lambda node: syntax.call("list", node))]
+
+
+def _sequence(facts: Facts, failed: Applied) -> Iterator[Mend]:
+    """An iterator becomes a list where it is made, since it can be read only once. The others are copied here."""
+    is_read = isinstance(getattr(failed.site.node, "ctx", ast.Load()), ast.Load)
+    for site in (x for x in operands_of(failed.site) if re.search(rf"'{class_of_value(facts, x)}'", failed.error)):
+        if is_a(made := definition(site), ast.Call) and last_name(made.node.func) in _LAZY:
+            yield made, "a list", [Rewrite(made, lambda node: syntax.call("list", node))]
+    for site in operands_that_are(facts, failed, "deque", "ndarray")[:1] if is_read else ():
+        if failed.raised(*_OF_A_WINDOW):
+            yield site, "a list", [Rewrite(site, lambda node: syntax.call("list", node))]
+
+
+def _one_tensor(facts: Facts, failed: Applied) -> Iterator[Mend]:
+    site = given(failed.site, 0, "params")
+    if site and (tensor := latest(facts, site)) and tensor.leaf:
+        yield site, "a list", [Rewrite(site, lambda node: cst.List([cst.Element(syntax.bare(node))]))]
+
+
+def _generators(facts: Facts, failed: Applied) -> Iterator[Mend]:
+    whole = next((x for x in (failed.site, *failed.site.ancestors()) if not is_a(x.parent, ast.BinOp)), failed.site)
+    parts = [x for x in whole.walk() if is_a(x.parent, ast.BinOp) and method_call(x, "parameters") and x is not whole]
+    if parts:
+        yield whole, "lists", [Rewrite(x, lambda node: syntax.call("list", node)) for x in parts]
+
+
+def _setting(facts: Facts, failed: Applied) -> Iterator[Mend]:
+    call = failed.site
+    if not is_a(call, ast.Call) or not facts.callee(call).startswith("torch.optim."):
+        return
+    texts = [x for x in (given(call, 1, ""), *(keyword(call, name) for name in _SETTINGS)) if x]
+    for site in (x for x in texts if class_of_value(facts, x) == "str"):
+        yield site, "a float", [Rewrite(site, lambda node: syntax.call("float", node))]
+    betas = keyword(call, "betas")
+    for site in operands_of(betas) if betas and isinstance(betas.node, ast.Tuple | ast.List) else ():
+        if class_of_value(facts, site) == "int":
+            as_a_float = syntax.becomes(f"{site.text}.0" if site.text.isdigit() else f"float({site.text})")
+            yield site, "a float", [Rewrite(site, as_a_float)]
+
+
+def _unlisted(facts: Facts, failed: Applied) -> Iterator[Mend]:
+    """Old versions took a tensor for the list of its rows."""
+    site, second = given(failed.site, 0, "tensors"), given(failed.site, 1, "")
+    is_alone = second is None or class_of_value(facts, second) == "int"
+    if facts.callee(failed.site) == "torch.stack" and site and facts.tensors(site) and is_alone:
+        yield site, "a list", [Rewrite(site, syntax.calling("unbind"))]
+
+
+def _verbose(facts: Facts, failed: Applied) -> Iterator[Mend]:
+    if facts.callee(call := failed.site).startswith("torch.optim.lr_scheduler."):
+        yield call, "a call without `verbose`", [Rewrite(call, lambda node: syntax.without_keywords(node, "verbose"))]
+
+
+def _objects(facts: Facts, failed: Applied) -> Iterator[Mend]:
+    """`tolist` leaves it to NumPy to find the type, and stacks items that are arrays."""
+    site = given(failed.site, 0, "data")
+    arrays = facts.values(site)[-1:] if site else []
+    if site and any(isinstance(x, Node) and x.dtype == "object" for x in arrays):
+        numpy, imports = syntax.package_name(site, "numpy")
+        fix = Rewrite(site, lambda node: syntax.call(f"{numpy}.array", syntax.method(node, "tolist")))
+        yield site, "an array of numbers", [fix, *imports]
+
+
+def _parameter(facts: Facts, failed: Applied) -> Iterator[Mend]:
+    statement = failed.site.statement
+    site = statement.at(statement.node.value) if is_a(statement, ast.Assign) else None
+    tensor = latest(facts, site)
+    is_too_late = any(True for trace in facts.traces for _ in acts(trace, Built))
+    if (
+        site
+        and tensor
+        and not is_too_late
+        and not any(x.op == "parameter" for x in upstream([tensor], lambda x: x.inputs))
+    ):
+        nn, imports = syntax.package_name(site, "torch.nn")
+        yield site, "a parameter", [Rewrite(site, lambda node: syntax.call(f"{nn}.Parameter", node)), *imports]
+
+
+_MENDS: dict[str, Callable[[Facts, Applied], Iterator[Mend]]] = {
+    "randint() received an invalid combination": _size,
+    "must be tuple of ints, not int": _size,
+    **{f"Could not infer dtype of {name}": _iterator for name in ("dict_values", "odict_values", "map", "zip")},
+    **{f"tuple of Tensors, not {name}": _iterator for name in ("dict_values", "odict_values")},
+    "must be tuple of Tensors, not Tensor": _unlisted,
+    "unexpected keyword argument 'verbose'": _verbose,
+    "data must be a sequence": _iterator,
+    **dict.fromkeys(_OF_A_WINDOW, _sequence),
+    **{f"'{name}' object is not subscriptable": _sequence for name in _ITERATORS},
+    **{f"object of type '{name}' has no len()": _sequence for name in _ITERATORS},
+    "'range' object does not support item assignment": _sequence,
+    "should be an iterable of Tensors or dicts, but got": _one_tensor,
+    "for +: 'generator' and": _generators,
+    'can only concatenate list (not "generator")': _generators,
+    "not supported between instances of 'float' and 'str'": _setting,
+    "betas must be either both floats": _setting,
+    "can't convert np.ndarray of type numpy.object_": _objects,
+    "(torch.nn.Parameter or None expected)": _parameter,
+}
+
+
+def find(facts: Facts) -> Iterator[Finding]:
+    for error, mend in _MENDS.items():
+        for failed in raised_in_a_run(facts, error):
+            for site, wanted, fix in mend(facts, failed):
+                yield Finding(site, f"{quoted(site)} has to be {wanted}.", Kind.SAFE, fix, failed.site)
+
+
+RULE = Rule("RLF637", "argument-form", find, errors=tuple(_MENDS), is_immediate=True)

@@ -1,0 +1,78 @@
+"""A slip in the definition of a module keeps it, or one of its layers, from being called.
+
+Why it is wrong: a comma at the end of a line makes a tuple of the layer, which is then neither called nor trained. A
+module whose `forward` is misspelt has none. `Sequential` takes layers, and not the functions of `nn.functional`.
+
+The fix: the comma is removed, the method is renamed, or the function becomes its layer.
+
+When it will not edit: this rule needs a run. A method that is called by its name is not renamed.
+
+Example:
+    - activation = nn.Tanh(),
+    + activation = nn.Tanh()
+      net(activation(states)).mean().backward()
+      optimizer.step()
+"""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Iterator
+from difflib import get_close_matches
+
+from rlfix.kit.code import AnySite, is_a, last_name, variable
+from rlfix.kit.facts import FUNCTIONAL, LOSSES, Applied, Facts, is_module
+from rlfix.kit.rule import Finding, Kind, Respell, Rewrite, Rule, quoted, syntax
+
+from ._in_a_run import raised_in_a_run
+
+_OF_A_COMMA = "'tuple' object is not callable"
+_OF_FORWARD = 'is missing the required "forward" function'
+_OF_A_FUNCTION = "is not a Module subclass"
+# Without arguments, these do the same as their functions.
+_LAYERS = {x: layer for layer, x in FUNCTIONAL.items() if x not in LOSSES and "softmax" not in x and x != "dropout"}
+
+
+def find(facts: Facts) -> Iterator[Finding]:
+    for failed in raised_in_a_run(facts, _OF_A_COMMA):
+        yield from _of_a_comma(facts, failed.site)
+    for failed in raised_in_a_run(facts, _OF_FORWARD):
+        yield from _of_a_misspelling(facts, failed)
+    for call in (x.site for x in raised_in_a_run(facts, _OF_A_FUNCTION)):
+        is_a_sequential = is_a(call, ast.Call) and facts.callee(call) == "torch.nn.Sequential"
+        for stage in map(call.at, getattr(call.node, "args", ()) if is_a_sequential else ()):
+            package, _, name = facts.name(stage).rpartition(".")
+            if package in ("torch", "torch.nn.functional") and name in _LAYERS and is_a(call, ast.Call):
+                layer = call.at(call.node.func).text.removesuffix("Sequential") + _LAYERS[name]
+                if "." in layer:
+                    fix = Rewrite(stage, syntax.becomes(f"{layer}()"))
+                    yield Finding(stage, f"{quoted(stage)} is a function, and no layer.", Kind.SAFE, [fix], call)
+
+
+def _of_a_comma(facts: Facts, call: AnySite) -> Iterator[Finding]:
+    name = variable(call.node.func) if is_a(call, ast.Call) else None
+    for statement in call.module.every(ast.Assign):
+        value = statement.at(statement.node.value)
+        if name and variable(statement.node.targets[0]) == name and is_a(value, ast.Tuple):
+            layers = [x for item in value.node.elts for x in facts.values(value.at(item))]
+            if len(value.node.elts) == 1 and layers and all(map(is_module, layers)):
+                fix = Respell(value, value.start, value.end, value.at(value.node.elts[0]).text)
+                yield Finding(value, f"The comma makes a tuple of `{name}`.", Kind.SAFE, [fix], call)
+
+
+def _of_a_misspelling(facts: Facts, failed: Applied) -> Iterator[Finding]:
+    classes = (x for x in facts.every(ast.ClassDef) if f"[{x.node.name}]" in failed.error)
+    for cls in classes:
+        methods = {x.name: cls.at(x) for x in cls.node.body if isinstance(x, ast.FunctionDef)}
+        for name in get_close_matches("forward", methods, n=1, cutoff=0.8):
+            method = methods[name]
+            is_used = any(last_name(x.node) == name for x in facts.every(ast.Attribute, name))
+            if (match := re.match(rf"def\s+({name})", method.text)) and not is_used:
+                fix = Respell(method, method.start + match.start(1), method.start + match.end(1), "forward")
+                yield Finding(
+                    method, f"`{cls.node.name}` has `{name}`, and no `forward`.", Kind.SAFE, [fix], failed.site
+                )
+
+
+RULE = Rule("RLF640", "module-slip", find, errors=(_OF_A_COMMA, _OF_FORWARD, _OF_A_FUNCTION), is_immediate=True)

@@ -1,0 +1,87 @@
+"""A tensor is used where Python takes only a number, or a number where a tensor was expected.
+
+Why it is wrong: `round` and `json` refuse any tensor, and a format such as `.3f` refuses one that has an axis. The
+functions of `math` take one number. A number has no `.item()`.
+
+The fix: a tensor of one element gets `.item()` where it is rounded, formatted or saved as JSON. A function of `math`
+that gets several elements becomes that of `torch`. `x.item()` of a number becomes `x`, or `float(x)` if it may also be
+a tensor.
+
+When it will not edit: this rule needs a run. A tensor with several elements is not made into one number.
+
+Example:
+      loss = net(states).mean()
+      loss.backward()
+      optimizer.step()
+    - print(round(loss, 3))
+    + print(round(loss.item(), 3))
+"""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+from functools import partial
+
+from rlfix.kit.code import AnySite, call_of, definition, is_a, method_call, own_parts
+from rlfix.kit.facts import Applied, Facts, element_count, is_tensor, is_wide
+from rlfix.kit.rule import Finding, Kind, Rewrite, Rule, cst, quoted, syntax
+
+from ._in_a_run import raised_in_a_run
+from ._lineage import given, uses_of
+
+_OF_A_FORMAT = "unsupported format string passed to Tensor"
+_OF_JSON = "Object of type Tensor is not JSON serializable"
+_OF_ROUND = "Tensor doesn't define __round__"
+_OF_MATH = "only one element tensors can be converted to Python scalars"
+_OF_A_NUMBER = ("'float' object has no attribute 'item'", "'int' object has no attribute 'item'")
+_ALIKE = ("exp", "sqrt", "log", "log2", "log10", "sin", "cos", "tan", "tanh", "floor", "ceil")
+
+
+def find(facts: Facts) -> Iterator[Finding]:
+    for failed in raised_in_a_run(facts, _OF_A_FORMAT, _OF_JSON, _OF_ROUND):
+        for site in _taken_for_numbers(facts, failed):
+            tensors = facts.tensors(site)
+            is_formatted = failed.raised(_OF_A_FORMAT) and not any(x.shape for x in tensors)
+            if tensors and all(element_count(x.shape) == 1 for x in tensors) and not is_formatted:
+                fix = Rewrite(site, syntax.calling("item"))
+                yield Finding(site, f"{quoted(site)} is a tensor, and no number.", Kind.SAFE, [fix], failed.site)
+    for call in (x.site for x in raised_in_a_run(facts, _OF_MATH)):
+        package, _, name = facts.callee(call).partition(".")
+        tensors = facts.tensors(only) if (only := given(call, 0, "")) and not given(call, 1, "") else []
+        if is_a(call, ast.Call) and package == "math" and name in _ALIKE and any(is_wide(x.shape) for x in tensors):
+            message = f"`math.{name}` takes one number, and gets several."
+            yield Finding(call, message, Kind.SAFE, syntax.replaced(call.at(call.node.func), f"torch.{name}"))
+    for failed in raised_in_a_run(facts, *_OF_A_NUMBER):
+        if (read := call_of(failed.site)) and (number := method_call(read, "item")):
+            fix = Rewrite(read, partial(_as_a_number, is_always_one=_is_never_a_tensor(facts, number)))
+            yield Finding(number, f"{quoted(number)} is a number already.", Kind.SAFE, [fix], failed.site)
+
+
+def _is_never_a_tensor(facts: Facts, site: AnySite) -> bool:
+    """A sum that starts as 0 is a number only until something is added to it."""
+    inferred = facts.source.values(site)
+    return bool(inferred) and all(is_tensor(x) is False for x in (*inferred, *facts.values(site)))
+
+
+def _as_a_number(call: cst.Call, is_always_one: bool) -> cst.BaseExpression:
+    return syntax.receiver(call) if is_always_one else syntax.call("float", syntax.receiver(call))
+
+
+def _taken_for_numbers(facts: Facts, failed: Applied) -> list[AnySite]:
+    if failed.raised(_OF_ROUND):
+        return list(filter(None, [given(failed.site, 0, "number")]))
+    if failed.raised(_OF_JSON):
+        saved = given(failed.site, 0, "obj")
+        made = definition(saved) if saved else None
+        is_only_saved = is_a(made, ast.Dict) and (made is saved or len(uses_of(made)) == 1)
+        return [made.at(x) for x in made.node.values] if is_only_saved and is_a(made, ast.Dict) else []
+    parts = own_parts(failed.site)
+    fields: list[AnySite] = [x.at(x.node.value) for x in parts if is_a(x, ast.FormattedValue) and x.node.format_spec]
+    calls = (x.node for x in parts if is_a(x, ast.Call) and method_call(x, "format"))
+    return fields + [failed.site.at(x) for call in calls for x in (*call.args, *(y.value for y in call.keywords))]
+
+
+RULE = Rule(
+    "RLF636", "tensor-for-number", find, errors=(_OF_A_FORMAT, _OF_JSON, _OF_ROUND, *_OF_A_NUMBER), is_immediate=True
+)
