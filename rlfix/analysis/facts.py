@@ -33,6 +33,7 @@ class Facts:
     def __init__(self, project: Project, modules: Sequence[Module], failure: Failure | None = None) -> None:
         self.project, self.modules, self.failure = project, modules, failure
         self._surveys: dict[Module, Survey] = {}
+        self._values: dict[Module, dict[AnySite, list[list[Value]]]] = {}
         self._joined: dict[AnySite, list[Value]] = {}
         self._names: dict[AnySite, str] = {}
         self._answers: dict[Callable[..., Any], Any] = {}
@@ -70,14 +71,14 @@ class Facts:
         """The backward calls that may be at fault."""
         return ((training, backward) for training in self.trainings for backward in training.suspects)
 
-    @cached_property
-    def _values(self) -> dict[AnySite, list[list[Value]]]:
+    def _values_in(self, module: Module) -> dict[AnySite, list[list[Value]]]:
         """The traces' own lists, which are only joined for the few expressions that a rule asks about."""
-        values: dict[AnySite, list[list[Value]]] = defaultdict(list)
-        for trace in self.traces:
-            for site, seen in trace.values.items():
-                values[site].append(seen)
-        return values
+        if module not in self._values:
+            values = self._values[module] = defaultdict(list)
+            for trace in self.traces:
+                for site in trace.sites.get(module, ()):
+                    values[site].append(trace.values[site])
+        return self._values[module]
 
     def once(self, question: Callable[[Facts], T]) -> T:
         """The answer to a question that several rules ask."""
@@ -123,33 +124,39 @@ class Facts:
         return (site for module in self.modules for site in module.around(pattern) if is_a(site, kind))
 
     def reached(self, kind: type[N]) -> Iterator[Site[N]]:
-        """The expressions of a kind that are known to be evaluated, and the one that a run failed at."""
+        """The expressions of a kind that are known to be evaluated, and the one that a run failed at.
+
+        From the source alone, these are only those of `modules`, since each other file has its own turn.
+        """
         return iter(cast("Sequence[Site[N]]", self._reached.get(kind, ())))
 
+    def everywhere(self, kind: type[N]) -> Iterator[Site[N]]:
+        """The same in all files, which is slower. It is for a finding that may stand in another file than they do."""
+        sites = dict.fromkeys(chain(*(trace.values for trace in self.traces), self._failed))
+        return (site for site in sites if is_a(site, kind))
+
     def calls(self, *names: str) -> list[Site[ast.Call]]:
-        """The reached calls that are written `name(...)` or `owner.name(...)`, with one of these names."""
-        numbers = sorted(number for name in set(names) for number in self._calls_by_name.get(name, ()))
-        return [cast("Site[ast.Call]", self._reached[ast.Call][number]) for number in numbers]
+        """The calls in all files that are written `name(...)` or `owner.name(...)`, with one of these names."""
+        seen = (call for trace in self.traces for name in names for call in trace.calls.get(name, ()))
+        failed = (x for x in self._failed if is_a(x, ast.Call) and last_name(x.node.func) in names)
+        return list(dict.fromkeys(chain(seen, failed)))
 
     @cached_property
-    def _calls_by_name(self) -> dict[str, list[int]]:
-        numbers = defaultdict(list)
-        for number, call in enumerate(self.reached(ast.Call)):
-            numbers[last_name(call.node.func)].append(number)
-        return numbers
+    def _failed(self) -> list[AnySite]:
+        return [site for call in self.failure.path for site in call.walk()] if self.failure else []
 
     @cached_property
     def _reached(self) -> dict[type, list[AnySite]]:
-        failed = [site for call in self.failure.path for site in call.walk()] if self.failure else []
+        own = (site for module in self.modules for site in self._values_in(module))
         kinds: dict[type, list[AnySite]] = defaultdict(list)
-        for site in self._values | dict.fromkeys(failed):
+        for site in self.everywhere(ast.AST) if self.from_run or self.failure else own:
             kinds[type(site.node)].append(site)
         return kinds
 
     def values(self, site: AnySite) -> list[Value]:
         """What the expression was seen to give. Empty if it was never reached."""
         if site not in self._joined:
-            seen = [*chain.from_iterable(self._values.get(site, ()))]
+            seen = [*chain.from_iterable(self._values_in(site.module).get(site, ()))]
             self._joined[site] = [x for value in seen for x in options(value)] if Either in map(type, seen) else seen
         return self._joined[site].copy()
 

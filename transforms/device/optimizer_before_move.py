@@ -46,7 +46,8 @@ def _in_trace(facts: Facts, trace: Trace) -> Iterator[Finding]:
     calls = [site for site in trace.values if is_a(site, ast.Call)]  # in the order in which each first ended
     for index, call in enumerate(calls):
         weights = _weights_with_state(trace, call)
-        step = next((x for x in trace.every(Step) if x.site and not weights.isdisjoint(x.parameters)), None)
+        steps = trace.every(Step) if weights else ()
+        step = next((x for x in steps if x.site and not weights.isdisjoint(x.parameters)), None)
         if step is None or any(x.device != "gpu" for x in weights):
             continue
         moves = [x for x in calls if not weights.isdisjoint(_moved_by(trace, x))]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+from functools import partial
 
 from rlfix.kit.code import AnySite, Module, last_name
 from rlfix.kit.facts import Facts
@@ -23,7 +24,8 @@ def is_set_up(facts: Facts, site: AnySite, callers: frozenset[AnySite] = frozens
     if not name:
         return "backward(" not in site.module.text and not site.loops()
     relatives = {site.module, *facts.once(_modules_followed)}
-    uses = [use for module in relatives for use in _mentions(module, name) if use not in callers]
+    mentions = (facts.project.kept((_mentions, x, name), partial(_mentions, x, name)) for x in relatives)
+    uses = [use for in_one_file in mentions for use in in_one_file if use not in callers]
     if not uses:
         return name in _CONSTRUCTING
     return all(is_set_up(facts, use, callers.union(uses)) for use in uses)

@@ -75,7 +75,9 @@ def _uses(facts: Facts) -> Iterator[tuple[AnySite, AnySite]]:
     for call in facts.calls("step"):
         if len(call.node.args) == 1 and method_call(call, "step"):
             yield call.at(call.node.args[0]), call
-    for lookup in facts.reached(ast.Subscript):
+    # A finding stands where the element is taken, and the table that it is a key of may be in any file.
+    takes_elements = facts.failure or any(facts.around(ast.Attribute, r"\.data\b"))
+    for lookup in facts.everywhere(ast.Subscript) if takes_elements else ():
         if isinstance(lookup.node.slice, ast.Name | ast.Subscript | ast.Attribute):
             tables = facts.source.values(lookup.at(lookup.node.value))
             is_keyed = any(isinstance(x, Table) and any(isinstance(key, Const) for key in x.slots) for x in tables)

@@ -52,7 +52,7 @@ def _names_zero_grad_uncalled(ledger: Ledger) -> bool:
 def _may_clear_unseen(ledger: Ledger) -> bool:
     clears = list(ledger.trace.every(Clear))
     followed = {site for clear in clears for site in clear.path}
-    if any(method_call(site, "zero_grad") and site not in followed for site in ledger.trace.values):
+    if any(method_call(x, "zero_grad") and x not in followed for x in ledger.trace.calls.get("zero_grad", ())):
         return True
     return any(node.op in ("unknown", "either") for clear in clears for node in clear.parameters)
 

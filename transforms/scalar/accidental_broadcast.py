@@ -31,6 +31,7 @@ from rlfix.kit.facts import LOSSES, Facts, Node, upstream, value_inputs
 from rlfix.kit.faults import Broadcast, broadcasts, harmful_broadcasts, is_elementwise, stretched_predictions
 from rlfix.kit.rule import Finding, Reading, Rewrite, Rule, advice, as_advice, quoted, safe_if, shape_text, syntax
 
+_OVER_AN_AXIS = ("min", "max", "sum", "mean", "any", "all", "argmax", "argmin", "topk", "sort")
 _PAIRWISE = "If every pair is meant, write both axes out: a[:, None] and b[None, :]."
 
 
@@ -90,8 +91,8 @@ def _odd_branch(facts: Facts, column: Node) -> AnySite | None:
 
 def _is_read_by_rows(facts: Facts, site: AnySite) -> bool:
     """Whether any part of the source, such as a log line that a run may not reach, reduces one axis of the square."""
-    for call in facts.source.reached(ast.Call):
-        receiver = method_call(call, "min", "max", "sum", "mean", "any", "all", "argmax", "argmin", "topk", "sort")
+    for call in facts.source.calls(*_OVER_AN_AXIS):
+        receiver = method_call(call, *_OVER_AN_AXIS)
         axis = keyword(call, "dim") or next(map(call.at, call.node.args), None)
         if receiver and axis and axis.text == "1":
             read = [value for value in facts.source.values(receiver) if isinstance(value, Node)]

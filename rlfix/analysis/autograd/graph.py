@@ -5,7 +5,7 @@ from __future__ import annotations
 import bisect
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from rlfix.analysis.model.operations import SHAPED_BY_OTHERS
 from rlfix.analysis.model.trace import Backward, Clear, Event, Loan, Step, Trace
@@ -14,6 +14,7 @@ from rlfix.analysis.model.values import Node
 Parameters = frozenset[Node]
 NOTHING: Parameters = frozenset()
 Edge = tuple[Node, Node]  # a consumer, and its input
+T = TypeVar("T")
 Placed = TypeVar("Placed", bound=Node | Event)
 
 
@@ -113,6 +114,14 @@ class Training:
         self.suspects = list(trace.suspects(Backward))
         self._updates = [event for event in trace.events if isinstance(event, Backward | Step | Clear)]
         self._graphs: dict[Backward, Graph] = {}
+        self._answers: dict[object, Any] = {}
+
+    def once(self, question: Callable[[Training], T]) -> T:
+        """The answer to a question that each file which the trace passes through asks."""
+        if question not in self._answers:
+            self._answers[question] = question(self)
+        answer: T = self._answers[question]
+        return answer
 
     def graph(self, backward: Backward) -> Graph:
         if backward not in self._graphs:

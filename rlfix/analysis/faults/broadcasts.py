@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from rlfix.analysis.autograd.graph import one_per_place, upstream, value_inputs
+from rlfix.analysis.autograd.graph import Training, one_per_place, upstream, value_inputs
 from rlfix.analysis.autograd.history import History
 from rlfix.analysis.facts import Facts
-from rlfix.analysis.faults.pairing import UNCHANGED, Pairing, is_elementwise, pairing, square_of
+from rlfix.analysis.faults.pairing import UNCHANGED, Consumers, Pairing, is_elementwise, pairing, square_of
 from rlfix.analysis.model.calls import operands_of
 from rlfix.analysis.model.operations import REGRESSION_LOSSES
 from rlfix.analysis.model.sizes import element_count
@@ -34,13 +34,17 @@ class Broadcast:
 def broadcasts(facts: Facts) -> list[Broadcast]:
     found: dict[object, Broadcast] = {}
     for training in facts.trainings:
-        # Unseen code in a loop leaves less known of its later turns.
-        first_turns = () if facts.from_run else one_per_place(reversed(training.suspects))
-        for backward in dict.fromkeys([*one_per_place(training.suspects), *first_turns]):
-            consumers = History(backward).consumers
-            for broadcast in (*_meetings(backward, consumers), *_scored_columns(facts, backward, consumers)):
+        for backward, consumers, meetings in training.once(_meetings_in):
+            for broadcast in (*meetings, *_scored_columns(facts, backward, consumers)):
                 found.setdefault(broadcast.node.site, broadcast)
     return [broadcast for broadcast in found.values() if broadcast.pairing != "all pairs"]
+
+
+def _meetings_in(training: Training) -> list[tuple[Backward, Consumers, list[Broadcast]]]:
+    # Unseen code in a loop leaves less known of its later turns.
+    first_turns = () if training.trace.from_run else one_per_place(reversed(training.suspects))
+    histories = map(History, dict.fromkeys([*one_per_place(training.suspects), *first_turns]))
+    return [(x.backward, x.consumers, list(_meetings(x.backward, x.consumers))) for x in histories]
 
 
 def stretched_predictions(facts: Facts) -> Iterator[Node]:
@@ -57,7 +61,7 @@ def harmful_broadcasts(backward: Backward) -> Iterator[Broadcast]:
     return (x for x in _meetings(backward, History(backward).consumers) if x.pairing != "all pairs")
 
 
-def _meetings(backward: Backward, consumers: dict[Node, list[Node]]) -> Iterator[Broadcast]:
+def _meetings(backward: Backward, consumers: Consumers) -> Iterator[Broadcast]:
     for node in consumers:
         if len(node.inputs) != 2 or not (is_elementwise(node) or node.op in REGRESSION_LOSSES):
             continue
@@ -71,7 +75,7 @@ def _meetings(backward: Backward, consumers: dict[Node, list[Node]]) -> Iterator
                 yield Broadcast(backward, node, column, vector, certain, by_hand, pairing(node, consumers))
 
 
-def _scored_columns(facts: Facts, backward: Backward, consumers: dict[Node, list[Node]]) -> Iterator[Broadcast]:
+def _scored_columns(facts: Facts, backward: Backward, consumers: Consumers) -> Iterator[Broadcast]:
     """A batch of categorical distributions that is asked for a column of actions scores each under all of them."""
     for node in (node for node in consumers if node.callee == "log_prob" and node.rank == 2):
         if node.site and node.shape and _picks_from_rows(node) and _harms(node, consumers):
@@ -106,7 +110,7 @@ def _are_at_odds(node: Node, column: Node, vector: Node) -> bool:
     return 1 not in sizes and len(sizes - {None, BATCH}) < 2 and "tensor" in (column.kind, vector.kind)
 
 
-def _harms(node: Node, consumers: dict[Node, list[Node]]) -> bool:
+def _harms(node: Node, consumers: Consumers) -> bool:
     """Whether the square is averaged whole, after something that is not a sum. The mean of a sum is harmless."""
     if node.op in REGRESSION_LOSSES and node.shape == ():
         return True

@@ -52,7 +52,7 @@ class Starvation:
 def starvations(facts: Facts) -> list[Starvation]:
     found: list[Starvation] = []
     for training in facts.trainings:
-        starved = _starved(training)
+        starved = training.once(_starved)
         starved -= _explained_by_the_loop(facts, training) if starved else NOTHING
         first_calls = one_per_place(reversed(training.suspects))
         explained = [x for call in first_calls for x in _behind(facts, training, call, starved)]

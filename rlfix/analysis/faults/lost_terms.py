@@ -22,13 +22,12 @@ def lost_terms(facts: Facts) -> list[tuple[Backward, Cut]]:
     """
     known = (cut for starvation in facts.once(starvations) for cut in starvation.suspects)
     explained = {node.path for cut in known for node in cut.nodes}
-    return [
-        (backward, cut)
-        for training in facts.trainings
-        for backward in _one_per_purpose(training)
-        for cut in _lost(training, backward)
-        if cut.nodes[0].path not in explained
-    ]
+    found = (term for training in facts.trainings for term in training.once(_lost_in))
+    return [(backward, cut) for backward, cut in found if cut.nodes[0].path not in explained]
+
+
+def _lost_in(training: Training) -> list[tuple[Backward, Cut]]:
+    return [(backward, cut) for backward in _one_per_purpose(training) for cut in _lost(training, backward)]
 
 
 def _one_per_purpose(training: Training) -> list[Backward]:
@@ -40,12 +39,15 @@ def _one_per_purpose(training: Training) -> list[Backward]:
 
 def doubtful_terms(facts: Facts) -> list[tuple[Backward, Cut]]:
     """Terms that pass through NumPy and are only added to a loss. If NumPy refuses one, it was meant to count."""
+    return [term for training in facts.trainings for term in training.once(_doubtful_in)]
+
+
+def _doubtful_in(training: Training) -> list[tuple[Backward, Cut]]:
     found = []
-    for training in facts.trainings:
-        for backward in one_per_place(training.suspects):
-            history = History(backward)
-            cuts = history.possible_cuts(training.owned(backward) or history.leaves)
-            found += [(backward, cut) for cut in cuts if cut.is_refused and cut.is_only_added]
+    for backward in one_per_place(training.suspects):
+        history = History(backward)
+        cuts = history.possible_cuts(training.owned(backward) or history.leaves)
+        found += [(backward, cut) for cut in cuts if cut.is_refused and cut.is_only_added]
     return found
 
 

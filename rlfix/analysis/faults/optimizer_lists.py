@@ -20,7 +20,7 @@ def are_listed_by_name(facts: Facts, starved: Parameters) -> bool:
 
 def _listed(facts: Facts) -> list[set[object]]:
     """Each network as the places where its parameters are made, which a run and the source agree on."""
-    optimizers = (call for call in facts.reached(ast.Call) if facts.callee(call).startswith("torch.optim."))
+    optimizers = (call for call in facts.everywhere(ast.Call) if facts.callee(call).startswith("torch.optim."))
     receivers = (method_call(part, "parameters") for call in optimizers for part in spelled_out(call))
     modules = (value for receiver in receivers if receiver for value in facts.values(receiver) if is_module(value))
     networks: list[set[object]] = [{node.path for node in parameters(module)} for module in modules]

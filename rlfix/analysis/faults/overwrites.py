@@ -35,19 +35,23 @@ def through_data(node: Node) -> Node | None:
 
 def overwrites(facts: Facts) -> list[Overwrite]:
     found: dict[object, Overwrite] = {}
-    for training in facts.trainings:
-        writes = [write for write in training.trace.every(Write) if not through_data(write.target)]
-        for backward in training.suspects if writes else ():
-            if facts.from_run and (MODIFIED not in backward.error or staleness(training, backward).outdated):
-                continue
-            hits = list(_hits(training, backward, writes, generous=False))
-            if facts.from_run and not hits:  # an operation that the table lacks; the message gives the tensor's shape
-                hits = [
-                    hit for hit in _hits(training, backward, writes, generous=True) if _matches(hit, backward.error)
-                ][:1]
-            for hit in (*hits, *_refused(training, backward, writes)):
-                found.setdefault(hit.write.site, hit)
+    for hit in (hit for training in facts.trainings for hit in training.once(_overwrites_in)):
+        found.setdefault(hit.write.site, hit)
     return list(found.values())
+
+
+def _overwrites_in(training: Training) -> list[Overwrite]:
+    found: list[Overwrite] = []
+    writes = [write for write in training.trace.every(Write) if not through_data(write.target)]
+    from_run = training.trace.from_run
+    for backward in training.suspects if writes else ():
+        if from_run and (MODIFIED not in backward.error or staleness(training, backward).outdated):
+            continue
+        hits = list(_hits(training, backward, writes, generous=False))
+        if from_run and not hits:  # an operation that the table lacks; the message gives the tensor's shape
+            hits = [x for x in _hits(training, backward, writes, generous=True) if _matches(x, backward.error)][:1]
+        found += (*hits, *_refused(training, backward, writes))
+    return found
 
 
 def _hits(training: Training, backward: Backward, writes: list[Write], generous: bool) -> Iterator[Overwrite]:

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import ast
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Literal, TypeVar
+from typing import Any, Literal, TypeVar
 
-from rlfix.analysis.code.module import AnySite, Module, Stack
+from rlfix.analysis.code.module import AnySite, Module, Site, Stack
+from rlfix.analysis.code.tree import last_name
 from rlfix.analysis.model.values import NO_GUARDS, Guards, Node, Store, Value
 
 
@@ -24,7 +27,7 @@ class Event:
 
     def excludes(self, other: Event) -> bool:
         """Whether the two stand on opposite sides of a branch."""
-        return any((test, not way) in other.guards for test, way in self.guards)
+        return any((test, not way) in other.guards for test, way in self.guards - other.guards)
 
 
 @dataclass(eq=False, kw_only=True)
@@ -152,9 +155,25 @@ class Trace:
         return next((gap for gap in self.gaps if gap.ends_the_trace), None)
 
     @cached_property
+    def sites(self) -> dict[Module, list[AnySite]]:
+        """The expressions that it evaluates in each file. Ask only once it is complete, as for the two below."""
+        sites = defaultdict(list)
+        for site in self.values:
+            sites[site.module].append(site)
+        return dict(sites)
+
+    @cached_property
     def modules(self) -> set[Module]:
-        """The files that it passes through. Ask only once it is complete."""
-        return {site.module for site in self.values}
+        return set(self.sites)
+
+    @cached_property
+    def calls(self) -> dict[str, list[Site[ast.Call]]]:
+        """By the last name of what is called."""
+        calls: dict[str, list[Any]] = defaultdict(list)
+        for site in self.values:
+            if type(site.node) is ast.Call:
+                calls[last_name(site.node.func)].append(site)
+        return dict(calls)
 
     def involves(self, node: Node) -> bool:
         """A function that is followed on its own may step parameters that were made in another trace."""

@@ -37,6 +37,7 @@ def from_the_error(rules: Iterable[Rule]) -> list[Rule]:
     return [replace(rule, find=readers[rule.code]) for rule in rules if rule.code in readers]
 
 
+@cache
 def rule_by_code(code: str) -> Rule:
     return next(rule for rule in all_rules() if rule.code == code)
 

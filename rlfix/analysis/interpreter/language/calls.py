@@ -154,16 +154,14 @@ def _run_body(machine: Machine, function: Function, arguments: Arguments) -> Val
     scope = Scope(function.scope.module, function.scope)
     _bind_parameters(function, arguments, scope)
     frame = Frame(scope, function, arguments.get(0), Target(len(machine.journal)))
-    site, started = machine.site, machine.tick()
-    with machine.setting(
-        frame=frame,
-        site=site,
-        stack=(*machine.stack, site) if site else machine.stack,
-        guards=machine.guards,
-        active=[*machine.active, function.applied_at or node],
-        callee="",
-        grad_enabled=False if function.decorators & _WITHOUT_GRADIENTS else machine.grad_enabled,
-    ):
+    site, started, stack, active = machine.site, machine.tick(), machine.stack, machine.active
+    # `machine.setting` is too slow for every call.
+    outer = machine.frame, machine.guards, machine.callee, machine.grad_enabled
+    machine.frame, machine.callee = frame, ""
+    machine.stack, machine.active = (*stack, site) if site else stack, [*active, function.applied_at or node]
+    if function.decorators & _WITHOUT_GRADIENTS:
+        machine.grad_enabled = False
+    try:
         if isinstance(node, ast.Lambda):
             return machine.evaluate(node.body)
         if alive := machine.execute(node.body):
@@ -171,6 +169,9 @@ def _run_body(machine: Machine, function: Function, arguments: Arguments) -> Val
         assert frame.exit is not None
         control.land(machine, frame.exit, alive)
         machine.forget(scope, frame.exit.mark)
+    finally:
+        machine.frame, machine.guards, machine.callee, machine.grad_enabled = outer
+        machine.site, machine.stack, machine.active = site, stack, active
     if not frame.yielded:
         return scope.slots.get(RETURNED, UNKNOWN)
     written = ((store, key) for store, key, _ in machine.journal[frame.exit.mark :])
