@@ -53,6 +53,10 @@ class RawRun:
     replaced_environments: dict[str, str] = field(default_factory=dict)  # retired ids, and what stood in for each
     idle_seconds: int = 0  # before its first step
 
+    @property
+    def has_skimmed_too_much(self) -> bool:
+        return any(x["skimmed_too_much"] for process in self.processes for x in process if x["kind"] == "trace")
+
 
 def steps_so_far(folder: RunFolder) -> int:
     """Of a run that is going on."""

@@ -48,6 +48,7 @@ class Runner:
         self._warm = warm
         self._cwd = options.cwd.resolve()
         self._runs = self._idle_seconds = 0
+        self._may_skim = True
 
     def __enter__(self) -> "Runner":
         options = self._options
@@ -95,7 +96,10 @@ class Runner:
                 _ask_to_flush(folder, family)
             seconds = time.monotonic() - start
             raw = read_run(folder, device, ending, exit_status, output.text(), seconds)
-            return replace(raw, idle_seconds=self._idle_seconds)
+        if raw.has_skimmed_too_much and self._may_skim:
+            self._may_skim = False
+            return self.run(texts, plan)
+        return replace(raw, idle_seconds=self._idle_seconds)
 
     def _arrange_path(self, interpreter: Path) -> None:
         """Let wrappers find the user's interpreter, and the commands that were installed with it."""
@@ -156,6 +160,7 @@ class Runner:
                 hurry_after=plan.hurry_after,
                 placement=plan.placement,
                 is_wrapped=not self._command.is_python,
+                may_skim=self._may_skim,
                 visible_gpus=self._environment.get("CUDA_VISIBLE_DEVICES"),
                 runner_host=socket.gethostname(),
                 runner_pid=os.getpid(),

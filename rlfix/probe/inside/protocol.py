@@ -48,6 +48,7 @@ class Settings(NamedTuple):
     hurry_after: int | None = None
     placement: str = "strict"
     is_wrapped: bool = False
+    may_skim: bool = False
 
 
 class StartRecord(TypedDict):
@@ -141,6 +142,7 @@ class TraceRecord(TypedDict):
     stopped: bool
     torch: str
     devices: list[str]
+    skimmed_too_much: bool  # it lacks a part of the warm-up that mattered
     whole: bool
 
 

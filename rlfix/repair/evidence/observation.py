@@ -77,6 +77,10 @@ class Observation:
         return Observation(replace(self.raw, crash=None, exit_status=None), facts, courses, self, self.limit)
 
     @cached_property
+    def before_the_failure(self) -> RunFacts:
+        return RunFacts(self.facts.source, [course.before_the_failure().trace for course in self.courses], None)
+
+    @cached_property
     def complaints(self) -> list[gates.Problem]:
         return gates.problems(self.courses, self.learner, self.failure is not None, self.raw.ending == "timeout")
 

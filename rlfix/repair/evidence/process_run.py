@@ -55,15 +55,22 @@ class Course:
         return [(self._reader.paths[path], numbers) for path, numbers in self._course["readouts"]]
 
     def before_the_skip(self) -> Course:
-        if self.skipped_at is None:
-            return self
-        end, course = self.skipped_at, self._course
+        return (
+            self if self.skipped_at is None else self._until(self.skipped_at, self._course["expressions_before_skip"])
+        )
+
+    def before_the_failure(self) -> Course:
+        return self if self.trace.failure is None else self._until(self.trace.failure.time, None)
+
+    def _until(self, end: int, expressions: int | None) -> Course:
+        course = self._course
         passes = [[path, first, min(last, end)] for path, first, last in course["passes"] if first < end]
         early: TraceRecord = {
             **self._record,
             "events": [plain for plain in self._record["events"] if plain["time"] < end],
             "acts": [plain for plain in self._record["acts"] if plain["time"] < end],
-            "values": self._record["values"][: course["expressions_before_skip"]],
+            "values": self._record["values"][:expressions],
+            "stopped": True,
             "course": {**course, "passes": passes},
         }
         return Course(self._project, early)

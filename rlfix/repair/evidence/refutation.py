@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from rlfix.analysis.code.module import Stack
+from rlfix.analysis.facts import Facts
 from rlfix.analysis.model.call_chains import Calls, calls_of, times_through
 from rlfix.analysis.model.trace import Backward, Refusal
 from rlfix.analysis.model.values import Node
@@ -17,6 +20,9 @@ def weigh(suspected: list[Proposal], seen: list[Proposal], run: Observation) -> 
     standing = list(seen)
     for proposal in suspected:
         same_symptom = [x for x in seen if _line(x) == _line(proposal) and x.kind is not Kind.NOTE]
+        if same_symptom and run.failure and all(_comes_after(proposal, x) for x in same_symptom):
+            standing.append(proposal)
+            continue
         if any(x.has_fix or x.readings or (x.key == proposal.key and x.position != x.symptom) for x in same_symptom):
             continue
         # The source follows a value through Python numbers and NumPy, where the run loses it.
@@ -28,6 +34,28 @@ def weigh(suspected: list[Proposal], seen: list[Proposal], run: Observation) -> 
         elif not same_symptom and not _is_refuted(proposal, run):
             standing.append(proposal)
     return standing
+
+
+def borne_out(
+    suspected: list[Proposal], seen: list[Proposal], run: Observation, propose: Callable[[Facts], list[Proposal]]
+) -> list[Proposal]:
+    """The faults that a run shows before its error. It has seen little, so the source must ask for the same fix."""
+    if run.failure is None or run.failure.event is None:
+        return []
+    taken = {*(x.key for x in seen), *map(_line, seen)}
+    silent = (
+        x for x in suspected if x.edits and not (x.rule.shows_at_once or x.source_only or {x.key, _line(x)} & taken)
+    )
+    fixes = {x.key: x.edits for x in silent if run.reached((x.symptom.path, *x.lines))}
+    earlier = propose(run.before_the_failure) if fixes else []
+    return [x for x in earlier if x.kind is Kind.SAFE and x.edits == fixes.get(x.key)]
+
+
+def _comes_after(proposal: Proposal, raised: Proposal) -> bool:
+    """Whether it is a proven fault of its own, further along the line, as in `print(loss[0], error[0])`."""
+    is_its_own = proposal.position == proposal.symptom and raised.position == raised.symptom
+    is_later = raised.end is not None and raised.end <= proposal.position
+    return proposal.kind is Kind.SAFE and proposal.code == raised.code and is_its_own and is_later
 
 
 def _knows_more(proposal: Proposal, advice: Proposal) -> bool:

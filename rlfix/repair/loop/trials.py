@@ -16,7 +16,7 @@ from rlfix.repair.evidence import after_skip, limits
 from rlfix.repair.evidence.comparison import difference, new_failure
 from rlfix.repair.evidence.observation import Observation, observe
 from rlfix.repair.evidence.patch import Patch
-from rlfix.repair.evidence.refutation import weigh
+from rlfix.repair.evidence.refutation import borne_out, weigh
 from rlfix.repair.loop.proposals import propose
 from rlfix.repair.rules.result import Proposal
 from rlfix.repair.rules.rule import Kind
@@ -120,7 +120,7 @@ class Trials:
             state = self.state(project, fixes)
             self.patient = not state.run.has_skipped
             return state
-        standing = weigh(suspected, seen, trusted)
+        standing = weigh(suspected, seen + borne_out(suspected, seen, trusted, self.propose), trusted)
         known = {proposal.key for proposal in standing}
         self.known = fixes + standing
         self.on_found(standing)

@@ -11,6 +11,7 @@ from . import hurrying
 from .dump import records
 from .instrument import AGAIN, EACH, ENTER, SEEN, SEEN_CALL, SEEN_EFFECT, SEEN_ITEM, instrument
 from .recording import RECORDING, Channel
+from .skimming import SKIMMING
 from .stopping import STOPPER
 from .watch import seen, seen_call, seen_effect, seen_item
 
@@ -31,6 +32,7 @@ def install(channel: Channel, settings: Settings) -> None:
 
     RECORDING.start(channel)
     STOPPER.start(settings)
+    SKIMMING.is_watching = settings.may_skim
     hurrying.install(torch)
     updates.install()
     acts.install()
@@ -47,6 +49,7 @@ def enter_thread() -> None:
 
 
 def crashed(exception: BaseException) -> None:
+    SKIMMING.failed()
     for refusal in RECORDING.refusals:
         refusal["fatal"] = refusal["fatal"] or refusal["exception"] == id(exception)
 

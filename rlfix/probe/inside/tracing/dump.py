@@ -10,6 +10,7 @@ from .movement import MOVEMENT
 from .positions import position
 from .recording import RECORDING, Frames, Node
 from .singles import SINGLES
+from .skimming import SKIMMING
 from .stopping import BY_HAND, STOPPER
 from .thinning import THINNING
 
@@ -118,4 +119,5 @@ def records() -> TraceRecord:
         "torch": str(sys.modules["torch"].__version__),
         "devices": sorted(RECORDING.devices),
         "whole": len(dump.order) < MAX_NODES,
+        "skimmed_too_much": SKIMMING.has_missed or not SKIMMING.strangers.isdisjoint(dump.numbers),
     }

@@ -9,6 +9,7 @@ from typing import Any, Iterator
 
 from .recording import RECORDING
 from .singles import SINGLES, rows_of
+from .skimming import SKIMMING
 from .stopping import STOPPER
 
 FEW = 2  # turns that are not worth skipping
@@ -66,6 +67,8 @@ def again(key: str, can_end: bool) -> bool:
 
 def _is_done(began: int) -> bool:
     RECORDING.work += TURN_WORK
+    if SKIMMING.is_watching:
+        SKIMMING.turned()
     if STOPPER.enough_after is None:
         return False
     STOPPER.check_work()

@@ -18,6 +18,7 @@ from .finiteness import MAY_SPOIL, note_finiteness
 from .recording import RECORDING, Node, user_frames
 from .refusals import note_refusal
 from .singles import SINGLES
+from .skimming import SKIMMING
 from .updates import note_loan, note_write
 
 _TRACKED_ATTRIBUTES = {"data", "grad", "_grad", "T", "mT", "real"}
@@ -58,6 +59,8 @@ class Tracer(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if types and types != _PLAIN and not all(issubclass(kind, torch.Tensor) for kind in types):
             return NotImplemented  # a container such as TensorDict then does the work, with this mode still on
+        if SKIMMING.is_watching and SKIMMING.passes((func, torch.is_grad_enabled())):
+            return _unrecorded(func, args, kwargs or {})
         kwargs, name = kwargs or {}, getattr(func, "__name__", "")
         if name in ("__get__", "__set__"):
             attribute = getattr(func.__self__, "__name__", "")
@@ -79,7 +82,16 @@ def enter() -> None:
         _entered.mode.__enter__()
 
 
+def _unrecorded(func: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+    try:
+        return func(*args, **kwargs)
+    except Exception:
+        SKIMMING.failed()
+        raise
+
+
 def _assign(func: Callable[..., Any], name: str, tensor: Any, value: Any) -> None:
+    SKIMMING.note_trace_left()
     if name == "set data":
         target, sources = RECORDING.node_of(tensor), tuple(RECORDING.nodes_in(value))
         note_write(target, sources)
@@ -105,8 +117,11 @@ def _operate(func: Callable[..., Any], op: str, args: Any, kwargs: dict[str, Any
         result = func(*args, **kwargs)
     except Exception as error:
         note_refusal(op, inputs, error, operands)
+        SKIMMING.note_trace_left()
         raise
     RECORDING.draws += op in _DRAWS
+    if in_place or op in _DRAWS or type(result) is float:
+        SKIMMING.note_trace_left()
     if op == "squeeze" and len(operands) == 1:
         SINGLES.note_bare_squeeze(operands[0])
     if op == "grad":

@@ -142,6 +142,10 @@ class Recording:
         entry = self._nodes.get(id(tensor))
         return entry[1] if entry is not None and entry[0]() is tensor else None
 
+    def alive_since(self, time: int) -> int:
+        """How many of the tensors that were made after that time the program still holds."""
+        return sum(node.time > time for _, node in list(self._nodes.values()))
+
     def node_of(self, tensor: Any) -> Node:
         node = self.known(tensor)
         if node is None:

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from .finiteness import note_finiteness
 from .recording import RECORDING, Node, user_frames
+from .skimming import SKIMMING
 from .stored import look_at
 
 T = TypeVar("T")
@@ -26,16 +27,18 @@ def seen(key: str, value: T) -> T:
     samples = _SAMPLES.get(key)
     if samples is None:
         samples = _SAMPLES[key] = {}
+        SKIMMING.stop()
     simple = _SIMPLE.get(type(value))
     if simple is not None:
         if len(samples) > 1:  # the latest stands last
             samples.pop(simple, None)
         samples[simple] = value if simple == "number" else simple
     elif isinstance(value, RECORDING.tensor_type):
-        node = _mark(value, key)
-        if node.op == "unseen" and not node.frames:
-            node.frames, node.key = user_frames()[0], key
-        samples[node.graph, node.device, node.shape and len(node.shape)] = node
+        if not SKIMMING.passes(key):
+            node = _mark(value, key)
+            if node.op == "unseen" and not node.frames:
+                node.frames, node.key = user_frames()[0], key
+            samples[node.graph, node.device, node.shape and len(node.shape)] = node
         RECORDING.thread.previous = (key, value)
     else:
         visits = RECORDING.visits[key] = RECORDING.visits.get(key, 0) + 1
@@ -48,7 +51,7 @@ def seen(key: str, value: T) -> T:
 def seen_call(key: str, first_argument: str, value: T) -> T:
     if type(value) in _SIMPLE:  # an environment's arithmetic, which is most of a warm-up
         return seen(key, value)
-    if isinstance(value, RECORDING.tensor_type):
+    if isinstance(value, RECORDING.tensor_type) and not SKIMMING.passes(key):
         node = RECORDING.known(value)
         if node is None:
             argument_key, argument = RECORDING.thread.previous
@@ -68,7 +71,8 @@ def seen_effect(key: str, value: T) -> T:
 
 def seen_item(key: str, owner_key: str, value: Any) -> Any:
     """torch 1.13 shows most indexing to no mode, neither the tracer nor the simulated GPU."""
-    if type(value) not in _SIMPLE and isinstance(value, RECORDING.tensor_type) and RECORDING.known(value) is None:
+    is_a_tensor = type(value) not in _SIMPLE and isinstance(value, RECORDING.tensor_type)
+    if is_a_tensor and not SKIMMING.passes(key) and RECORDING.known(value) is None:
         owners = list(_SAMPLES.get(owner_key, {}).values())
         if owners and all(isinstance(sample, Node) for sample in owners):
             owner = max(owners, key=lambda sample: sample.seen.get(owner_key, 0))
@@ -106,6 +110,7 @@ def _mark(tensor: Any, key: str) -> Node:
 
 def _describe(value: Any, key: str, depth: int) -> Any:
     if isinstance(value, RECORDING.tensor_type):
+        SKIMMING.stop()
         return _mark(value, key)
     kind = type(value)
     if depth and (kind in (list, deque) or issubclass(kind, tuple)):
