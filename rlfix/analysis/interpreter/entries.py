@@ -114,7 +114,7 @@ def _changing_names(instance: Instance) -> set[str]:
 
 def of_unknown_place(machine: Machine, reach: Reach) -> Iterator[Node]:
     """A tensor that an object keeps usually stays where it was made. Parameters and buffers are usually moved later."""
-    buffers = {buffer for owner in reach.stores if is_module(owner) for buffer in modules.own_buffers(owner)}
+    buffers = {x for owner in reach.stores if is_module(owner) for x in modules.own_buffers(owner).values()}
     for held in reach.held:
         is_moved_later = held.device != "gpu" and (held.op == "parameter" or held in buffers)
         if held.device is None or is_moved_later or not machine.may_suppose():

@@ -88,6 +88,16 @@ def batch(device="cpu"):
     return torch.ones(3, 4, device=device)
 nn.Linear(4, 2).to(unseen.options().device)(batch())
 """,
+    "a tensor that is read before it becomes a buffer on the GPU": """\
+class Schedule(nn.Module):
+    def __init__(self):
+        super().__init__()
+        rates = torch.linspace(0, 1, 9)
+        self.register_buffer("rates", rates)
+        self.roots = np.sqrt(rates)
+Schedule().cuda()
+""",
+    "the places of what is not zero": "print(torch.where(torch.ones(4))[0].repeat(2))\n",
     "CPU indices beside GPU ones": """\
 def pick(table):
     return table.detach()[torch.arange(3), torch.ones(3).long().cuda()]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 
 from rlfix.analysis.interpreter.library import containers, placement, tensors
 from rlfix.analysis.interpreter.state.exposure import expose, forget_devices, reach_of
@@ -21,6 +21,7 @@ from rlfix.analysis.model.values import (
     Const,
     Instance,
     Node,
+    Place,
     Seq,
     Table,
     Value,
@@ -42,10 +43,17 @@ def _move(machine: Machine, module: Instance, name: str, arguments: Arguments) -
         is_certain = not machine.guards or machine.on_gpu or current.guards == machine.guards
         if name != "cpu" and placement.destination(machine, name, arguments, "cpu") != "cpu":
             current.slots[MOVED] = Const(True)
-        for node in (*own_parameters(current), *own_buffers(current)):
-            target = placement.destination(machine, name, arguments, node.device)
-            is_there = is_certain or node.device == target or (target == "gpu" and machine.supposes_a_gpu())
-            node.device = target if is_there else None
+        for node in own_parameters(current):
+            node.device = _place_after(machine, name, arguments, node, is_certain)
+        # A buffer is replaced by a copy, so whoever else holds the tensor keeps it where it was.
+        for slot, buffer in own_buffers(current).items():
+            if (place := _place_after(machine, name, arguments, buffer, is_certain)) != buffer.device:
+                current.slots[slot] = tensors.derived(machine, "to", buffer, device=place, kind=buffer.kind)
+
+
+def _place_after(machine: Machine, move: str, arguments: Arguments, node: Node, is_certain: bool) -> Place:
+    target = placement.destination(machine, move, arguments, node.device)
+    return target if is_certain or node.device == target or (target == "gpu" and machine.supposes_a_gpu()) else None
 
 
 def _may_be_moved(module: Instance) -> Iterator[Node]:
@@ -62,11 +70,11 @@ def _moves_its_own_way(module: Instance) -> bool:
     return bool(module.cls and any(isinstance(x, Class) and "_apply" in x.slots for x in module.cls.lineage()))
 
 
-def own_buffers(module: Instance) -> list[Node]:
+def own_buffers(module: Instance) -> dict[Hashable, Node]:
     names = module.slots.get(BUFFERS)
     if not isinstance(names, Table):
-        return []
-    return [buffer.latest() for name in names.slots if isinstance(buffer := module.slots.get(name), Node)]
+        return {}
+    return {name: buffer.latest() for name in names.slots if isinstance(buffer := module.slots.get(name), Node)}
 
 
 def method(machine: Machine, module: Instance, name: str, arguments: Arguments) -> Value:

@@ -276,6 +276,9 @@ def function(machine: Machine, name: str, arguments: Arguments) -> Value:
         count = integer(arguments.get(1, "chunks")) if name == "chunk" else None
         parts = [apply(machine, name, arguments, Operation(rule, view=True)) for _ in range(min(count or 1, _PARTS))]
         return some("tuple", parts, count if count == len(parts) else None)
+    if name == "where" and len(arguments.all) == 1:  # the indices of what is not zero, for each axis
+        row = Operation(lambda _: (None,), differentiable=False, dtype="int64")
+        return some("tuple", [apply(machine, "nonzero", arguments, row)])
     if name in OPERATIONS:
         if arguments.named.get("inplace") == Const(True) and isinstance(first, Node):
             return write(machine, f"{name}_", first, [])
