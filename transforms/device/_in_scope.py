@@ -148,8 +148,15 @@ def _offered(facts: Facts, module: Module) -> Iterator[tuple[ast.ImportFrom, str
     """Each `from config import ...`, with the variables of that file which name the GPU."""
     for statement in (x.node for x in module.every(ast.ImportFrom) if is_a(x.parent, ast.Module)):
         path = facts.project.find(module.path, statement.module or "", statement.level)
-        if origin := facts.project.readable(path) if path and path.suffix else None:
-            yield from ((statement, x.text) for x in _set_to_the_gpu(facts, origin) if is_a(x.scope, ast.Module))
+        origin = facts.project.readable(path) if path and path.suffix else None
+        # In a cycle of imports, the variable may not be set yet.
+        if origin and module.path not in facts.project.closure([origin.path]):
+            yield from ((statement, x.text) for x in _set_to_the_gpu(facts, origin) if _is_exported(x))
+
+
+def _is_exported(name: AnySite) -> bool:
+    is_guarded = any(is_main_guard(x.module, x.node) for x in name.ancestors())
+    return is_a(name, ast.Name) and is_a(name.scope, ast.Module) and not is_guarded
 
 
 def _imported_as_the_gpu(facts: Facts, module: Module) -> Iterator[str]:

@@ -42,17 +42,25 @@ def find(facts: Facts) -> Iterator[Finding]:
         if "'step'" not in module.text and '"step"' not in module.text:
             continue
         for statement in module.every(ast.Assign):
-            owner = class_of(statement) if _sets_step_to_zero(statement.node) else None
-            if owner and _is_state(statement.at(statement.node.targets[0])) and _uses_torchs_step(facts, owner):
-                message = f"{owner.node.name} presets the step count to a number, and torch now needs a tensor."
-                fix = syntax.replaced(statement.at(statement.node.value), "torch.tensor(0.0)")
-                yield Finding(statement, message, Kind.SAFE, fix)
+            for target, zero in _steps_set_to_zero(statement.node):
+                if (
+                    (owner := class_of(statement))
+                    and _is_state(statement.at(target))
+                    and _uses_torchs_step(facts, owner)
+                ):
+                    message = f"{owner.node.name} presets the step count to a number, and torch now needs a tensor."
+                    yield Finding(
+                        statement, message, Kind.SAFE, syntax.replaced(statement.at(zero), "torch.tensor(0.0)")
+                    )
 
 
-def _sets_step_to_zero(statement: ast.Assign) -> bool:
-    target, *others = statement.targets
-    is_step = isinstance(target, ast.Subscript) and getattr(target.slice, "value", None) == "step"
-    return is_step and not others and isinstance(statement.value, ast.Constant) and statement.value.value == 0
+def _steps_set_to_zero(statement: ast.Assign) -> Iterator[tuple[ast.expr, ast.expr]]:
+    """Each such target with its value, alone or as in `state["total"], state["step"] = total, 0`."""
+    targets, values = (getattr(side, "elts", [side]) for side in (statement.targets[0], statement.value))
+    for target, value in zip(targets, values, strict=False) if len(statement.targets) == 1 else ():
+        is_step = isinstance(target, ast.Subscript) and getattr(target.slice, "value", None) == "step"
+        if is_step and len(targets) == len(values) and isinstance(value, ast.Constant) and value.value == 0:
+            yield target, value
 
 
 def _is_state(entry: AnySite) -> bool:

@@ -53,8 +53,9 @@ def run(text):
 
 
 @pytest.mark.parametrize("more", ["", "    def step(self):\n        return super().step()\n"])
-def test_a_preset_step_count_trains_as_adam_does(more, tmp_path):
-    source = OPTIMIZER.format(more=more)
+@pytest.mark.parametrize("zero", ['"step"] = 0', '"step"], _ = 0, None'])
+def test_a_preset_step_count_trains_as_adam_does(more, zero, tmp_path):
+    source = OPTIMIZER.format(more=more).replace('"step"] = 0', zero)
     before = run(source)
     with pytest.raises(RuntimeError, match="singleton tensors"):
         before["train"](before["Shared"])

@@ -54,14 +54,9 @@ class Skimming:
         self.is_on = False
         self._watch_anew()
         parameter = sys.modules["torch"].nn.Parameter
-        for value in gc.get_objects():
-            kind = type(value)
-            if (
-                issubclass(kind, RECORDING.tensor_type)
-                and not issubclass(kind, parameter)
-                and not RECORDING.known(value)
-            ):
-                self.strangers.add(RECORDING.node_of(value))
+        tensors = (x for x in gc.get_objects() if issubclass(type(x), RECORDING.tensor_type))
+        unknown = [x for x in tensors if not isinstance(x, parameter) and RECORDING.known(x) is None]
+        self.strangers.update(map(RECORDING.node_of, unknown))
 
     def failed(self) -> None:
         self.has_missed |= self.is_on
