@@ -30,7 +30,7 @@ else:
     import tomli as tomllib
 
 COMMITS = Path(__file__).with_suffix(".toml")
-SUFFIXES = (".py", ".json", ".yaml", ".yml", ".toml")
+SUFFIXES = (".py", ".ipynb", ".json", ".yaml", ".yml", ".toml")
 
 
 @dataclass(frozen=True)

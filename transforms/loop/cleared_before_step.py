@@ -77,6 +77,7 @@ def _partly_lost(ledger: Ledger) -> Iterator[Finding]:
             or is_applied(ledger, call)
             or is_for_an_input(ledger, call)
             or weights & ledger.gradients_read
+            or _may_train_something_unseen(ledger, call)
         ):
             continue
         clear, step = nearest(histories[0], call, 1, Clear), nearest(histories[0], call, 1, Step)
@@ -95,6 +96,11 @@ def _partly_lost(ledger: Ledger) -> Iterator[Finding]:
                 f"{line_of(step.site, clear.site)} applies only those of the last backward call before it."
             )
             yield advice(clear.site, message, _CHOICE, symptom=step.site, assumes=[Unhandled(weights, call, clear)])
+
+
+def _may_train_something_unseen(ledger: Ledger, call: Backward) -> bool:
+    """As a generator's loss does, whose gradients in the discriminator are rightly cleared."""
+    return any(source.graph is None for node in ledger.training.graph(call).inner for source in node.inputs)
 
 
 RULE = Rule("RLF702", "cleared-before-step", find)

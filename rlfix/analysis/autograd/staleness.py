@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -113,6 +114,8 @@ def staleness(training: Training, backward: Backward) -> Staleness:
             continue
         if isinstance(event, Backward) and not event.error:
             common = dict.fromkeys((node for node in training.graph(event).inner if node in graph), event)
+            if common and _needs_two_branches(training, event, backward, common):
+                continue
             stale.shared |= common
             stale.freed = common | stale.freed if event.retains is False else stale.freed
         elif isinstance(event, Step):
@@ -121,3 +124,13 @@ def staleness(training: Training, backward: Backward) -> Staleness:
                     if node.time < event.time:
                         stale.outdated.setdefault(node, event)
     return stale
+
+
+def _needs_two_branches(training: Training, first: Backward, second: Backward, common: Iterable[Node]) -> bool:
+    """Whether one undecided branch makes the first call of an update, and another puts its graph into the second.
+
+    The two tests usually go together, so that a term is differentiated either apart or with the rest.
+    """
+    if first.guards <= second.guards or any(first.time < step.time < second.time for step in training.steps):
+        return False
+    return training.graph(second).reached().keys().isdisjoint(common)

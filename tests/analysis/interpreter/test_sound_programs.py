@@ -98,6 +98,44 @@ class Schedule(nn.Module):
 Schedule().cuda()
 """,
     "the places of what is not zero": "print(torch.where(torch.ones(4))[0].repeat(2))\n",
+    "a buffer that may be None": """\
+class Gate(nn.Module):
+    def __init__(self, is_open):
+        super().__init__()
+        if is_open:
+            self.register_buffer("mask", None)
+        else:
+            self.register_buffer("mask", torch.ones(4))
+    def forward(self, x):
+        return x if self.mask is None else x * self.mask
+Gate(sys.argv[1]).cuda()(torch.ones(3, 4).cuda())
+""",
+    "a write to a contiguous copy": """\
+level = nn.Parameter(torch.zeros(1))
+rows = level.expand(3, 4).contiguous()
+rows[:, 1:] = 0
+""",
+    "a term that is differentiated apart or with the rest": """\
+net, mode = nn.Sequential(nn.Linear(4, 4), nn.Linear(4, 1)), unseen.mode()
+old, new = net(torch.ones(3, 4)).mean(), net(torch.zeros(3, 4)).mean()
+total = new if mode in ("apart", "both") else new + old
+if mode != "together":
+    old.backward()
+total.backward()
+""",
+    "a judge's gradients from the loss of an unseen model": """\
+class Loss:
+    def __init__(self):
+        self.judge = nn.Linear(4, 1)
+        self.optimizer = torch.optim.SGD(self.judge.parameters(), lr=0.1)
+    def learn(self, codes, optimizer):
+        optimizer.zero_grad()
+        self.judge(codes).mean().backward()
+        self.optimizer.zero_grad()
+        self.judge(codes.detach()).mean().backward()
+        optimizer.step()
+        self.optimizer.step()
+""",
     "CPU indices beside GPU ones": """\
 def pick(table):
     return table.detach()[torch.arange(3), torch.ones(3).long().cuda()]
@@ -136,3 +174,10 @@ def test_it_is_left_alone(name, tmp_path):
     (tmp_path / "train.py").write_text(HEAD + PROGRAMS[name])
     result = Engine(Request([tmp_path], settings(), root=tmp_path.resolve())).repair()
     assert ([x.code for x in result.findings if x.kind is not Kind.NOTE], result.drafts) == ([], [])
+
+
+def test_an_old_read_of_a_loss_has_no_second_fault_where_numpy_gets_it(tmp_path):
+    program = "loss = nn.Linear(4, 1).cuda()(torch.ones(3, 4).cuda()).mean()\nprint(np.mean([loss.data[0]]))\n"
+    (tmp_path / "train.py").write_text(HEAD + program)
+    result = Engine(Request([tmp_path], settings(), root=tmp_path.resolve())).check()
+    assert [finding.code for finding in result.findings] == ["RLF404"]

@@ -26,6 +26,7 @@ from rlfix.analysis.model.values import (
     Table,
     Value,
     exactly,
+    nodes_in,
     some,
 )
 
@@ -74,7 +75,7 @@ def own_buffers(module: Instance) -> dict[Hashable, Node]:
     names = module.slots.get(BUFFERS)
     if not isinstance(names, Table):
         return {}
-    return {name: buffer.latest() for name in names.slots if isinstance(buffer := module.slots.get(name), Node)}
+    return {name: buffer for name in names.slots for buffer in nodes_in(module.slots.get(name, NONE), 1)}
 
 
 def method(machine: Machine, module: Instance, name: str, arguments: Arguments) -> Value:

@@ -185,6 +185,8 @@ def get_item(machine: Machine, owner: Value, index: Value) -> Value:
         return containers.item(machine, owner, index)
     if isinstance(owner, Table):
         return containers.lookup(machine, owner, index)
+    if isinstance(owner, Node) and owner.op == "data" and index == Const(0) and not owner.shape:
+        return machine.opaque([owner])  # a row, or the number that it meant before torch 0.4
     if isinstance(owner, Node) and owner.kind == "tensor":
         picks = any(node.kind != "number" for node in nodes_in(index)) or is_sequence(index, "list")
         row = Operation(lambda _: shapes.indexed(owner.shape, index))

@@ -47,6 +47,7 @@ from rlfix.analysis.model.values import (
 _WRITES = {*FILLS, *(f"{name}_" for name in (*OPERATIONS, "addcmul", "addcdiv", "index_fill", "index_add"))}
 SETTABLE = ("requires_grad", "grad", "_grad", "data", "volatile")
 _RESHAPES = ("view", "reshape", "squeeze")
+_STRIDED = ("expand", "expand_as", "t", "transpose", "permute")  # `contiguous` copies what these give
 _PARTS = 8  # the most results of `chunk` that are told apart
 _QUERIES = {"dim", "numel", "nelement", "ndimension", "is_contiguous", "data_ptr", "is_floating_point", "get_device"}
 # No other common object has these, so whatever is asked for one is a tensor.
@@ -237,7 +238,7 @@ def method(machine: Machine, tensor: Node, name: str, arguments: Arguments) -> V
     if name in _QUERIES:
         return NUMBER
     if name == "contiguous":
-        return tensor if tensor.kind == "tensor" else derived(machine, name, tensor)
+        return tensor if tensor.kind == "tensor" and tensor.op not in _STRIDED else derived(machine, name, tensor)
     if name == "detach":
         return detached(machine, name, tensor)
     if name == "detach_":
