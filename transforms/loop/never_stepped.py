@@ -68,7 +68,8 @@ def _finding(facts: Facts, ledger: Ledger, optimizer: Optimizer) -> Iterator[Fin
     calls = [x for x in ledger.entries if isinstance(x, Backward) and held & ledger.training.graph(x).leaves]
     assumes = [Unhandled(held)]
     for call in calls[:8]:
-        step = _stepped_twice(ledger, call) or _stand_in(ledger, call)
+        repeated = _stepped_twice(ledger, call)
+        step = repeated or _stand_in(ledger, call)
         if step is None or step.site is None:
             continue
         message = (
@@ -80,8 +81,7 @@ def _finding(facts: Facts, ledger: Ledger, optimizer: Optimizer) -> Iterator[Fin
         both = side_by_side(clear, step) if clear else []
         if clear and name and wrong and both and is_alone(clear, both[0]) and is_alone(step, both[1]):
             is_an_optimizer = any(last_name(target) == last_name(name.node) for target in targets)
-            is_cleared_too = any(x.parameters & step.parameters for x in _leading_up_to(ledger, call))
-            is_cleared_too = is_cleared_too and step is not _stepped_twice(ledger, call)
+            is_cleared_too = not repeated and any(x.parameters & step.parameters for x in _leading_up_to(ledger, call))
             if is_an_optimizer and variable(name.node) and not is_cleared_too:
                 fix = [Rewrite(wrong, syntax.becomes(name.text))]
                 yield Finding(step.site, message, Kind.SAFE, fix, may_change=["feeds", "loss values"], assumes=assumes)

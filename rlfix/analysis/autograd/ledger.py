@@ -99,10 +99,6 @@ class Ledger:
         return found
 
     @cached_property
-    def written(self) -> Parameters:
-        return NOTHING.union(*(copy.into for copy in self.copies))
-
-    @cached_property
     def gradients_read(self) -> Parameters:
         """The parameters whose gradients the program looks at, lends or changes itself."""
         if self.trace.from_run:

@@ -136,6 +136,22 @@ class Loss:
         optimizer.step()
         self.optimizer.step()
 """,
+    "a copy of labels that are on the GPU": """\
+class Judge(nn.Module):
+    def forward(self, batch):
+        scores, labels = batch
+        return F.cross_entropy(scores.clamp(0, 1), torch.tensor(labels, dtype=torch.long))
+gpu = "cuda"
+""",
+    "the device of a Lightning module that is being made": """\
+import lightning
+class Agent(lightning.LightningModule):
+    def __init__(self):
+        super().__init__()
+        self.average = np.mean([torch.tensor(0.0, device=self.device)])
+    def training_step(self, batch, number):
+        return batch.mean()
+""",
     "CPU indices beside GPU ones": """\
 def pick(table):
     return table.detach()[torch.arange(3), torch.ones(3).long().cuda()]

@@ -228,6 +228,11 @@ def _hyperparameters(machine: Machine, owner: Instance) -> Value:
     return owner.slots.get(_HYPERPARAMETERS, UNKNOWN)
 
 
+def _its_device(machine: Machine, module: Instance) -> Value:
+    is_being_made = machine.frame.function is not None and machine.frame.function.name == "__init__"
+    return Device("cpu") if is_being_made else device_of(machine, module)
+
+
 def _its_trainer(machine: Machine, module: Instance) -> Instance:
     trainer = Instance(_TRAINER)
     trainer.slots.update(model=module, lightning_module=module, optimizers=module.slots.get(_OPTIMIZERS, UNKNOWN))
@@ -250,7 +255,7 @@ CONTRACT = Contract(
     attributes={
         _DATA_MODULE: {"hparams": _hyperparameters},
         LIGHTNING_MODULE: {
-            "device": device_of,
+            "device": _its_device,
             "hparams": _hyperparameters,
             "trainer": _its_trainer,
             **dict.fromkeys(("global_step", "current_epoch", "global_rank"), lambda machine, module: NUMBER),

@@ -114,6 +114,8 @@ def from_data(machine: Machine, name: str, arguments: Arguments, device: Place) 
             place: list[Value] = [Device("gpu")] if device == "gpu" else []
             return placement.convert(machine, data, "to", Arguments(place, arguments.named))
         device = data.device
+    elif isinstance(data, Node) and data.device == "gpu":  # so it is a tensor too
+        device = "gpu"
     shape = _copied_shape(machine, data)
     if name in TYPED_CONSTRUCTORS and (shape == () or is_sequence(data, "size")):
         shape = shapes.sizes(arguments.positional, arguments.open)

@@ -96,7 +96,7 @@ def _named_by(function: Function, reach: Reach) -> list[Value]:
             value = scope.slots[name]
             if name in rebound:
                 reach.variables[scope, name] = None
-            named.append(value.value if type(value) is Deferred else value)
+            named.append(Deferred.so_far(value))
     return named
 
 
