@@ -20,6 +20,7 @@ NOT_REPAIRED = {
     "four-edge-maps-in-a-list",
     "generator-runs-without-gradients",
     "hard-pixels-are-not-averaged",
+    "size-of-the-batch-is-never-defined",
     "widths-kept-in-a-float-tensor",
 }
 

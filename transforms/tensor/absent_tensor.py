@@ -4,12 +4,12 @@ Why it is wrong: `.grad` is `None` until a backward call reaches its tensor, and
 `None`. `w = w - rate * w.grad` makes a new tensor, which has no gradient and gets none. `autograd.grad` differentiates
 only with respect to tensors that require a gradient. A layer with `bias=False` has `None` for its bias.
 
-The fix: a statement that clears a gradient, or that uses one after `backward`, is skipped for a parameter that has
-none, as an optimizer skips it. So is one that initialises a bias. An update under `no_grad` is made in place. The input
-of `autograd.grad` gets `requires_grad_(True)` where it is made.
+The fix: a statement that clears a gradient before `backward` is skipped while there is none. So is one that initialises
+a bias that does not exist. An update under `no_grad` is made in place. The input of `autograd.grad` gets
+`requires_grad_(True)` where it is made.
 
-When it will not edit: this rule needs a run. A gradient that is clipped or applied before any `backward` is not
-skipped, since the statement is then in the wrong place.
+When it will not edit: this rule needs a run. If a gradient is still `None` after `backward`, the loss does not reach
+its layer, and skipping it would hide that. rlfix gives advice at the layer.
 
 Example:
       for _ in range(2):
@@ -28,7 +28,7 @@ from collections.abc import Iterator
 
 from rlfix.kit.code import AnySite, definition, is_a, last_name, variable
 from rlfix.kit.facts import FLOATS, NONE, Backward, Clear, Facts, Node, is_module, upstream
-from rlfix.kit.rule import Finding, Kind, Rewrite, Rule, Wrap, cst, quoted, syntax
+from rlfix.kit.rule import Finding, Kind, Reading, Rewrite, Rule, Wrap, advice, cst, line_of, quoted, syntax
 
 from ._in_a_run import latest, raised_in_a_run
 from ._lineage import given
@@ -42,7 +42,7 @@ def find(facts: Facts) -> Iterator[Finding]:
         for gradient in (x for x in failed.site.walk() if is_a(x, ast.Attribute) and x.node.attr == "grad"):
             owner = gradient.at(gradient.node.value)
             if facts.values(gradient)[-1:] == [NONE] and (tensor := latest(facts, owner)) and variable(owner.node):
-                yield from _of_a_leaf(facts, gradient) if tensor.leaf else _of_a_new_tensor(gradient, tensor)
+                yield from _of_a_leaf(facts, gradient, tensor) if tensor.leaf else _of_a_new_tensor(gradient, tensor)
         yield from _of_a_bias(facts, failed.site.statement)
     if facts.from_run and (call := facts.raised(_OF_AN_INPUT)):
         yield from _of_an_input(facts, call)
@@ -63,16 +63,17 @@ def _of_a_bias(facts: Facts, statement: AnySite) -> Iterator[Finding]:
                 yield _skipped(bias, "its layer was made without one")
 
 
-def _of_a_leaf(facts: Facts, gradient: AnySite) -> Iterator[Finding]:
-    statement = gradient.statement
+def _of_a_leaf(facts: Facts, gradient: AnySite, leaf: Node) -> Iterator[Finding]:
     events = [x for trace in facts.traces for x in trace.events if isinstance(x, Backward | Clear)]
-    is_after_backward = bool(events) and isinstance(events[-1], Backward)
-    is_of_one_of_many = any(
-        is_a(x, ast.For) and x.at(x.node.iter).text.endswith("parameters()") for x in statement.loops()
-    )
-    is_an_effect = isinstance(statement.node, ast.Expr | ast.AugAssign)
-    if is_an_effect and (statement.text.endswith(".zero_()") or (is_after_backward and is_of_one_of_many)):
-        yield _skipped(gradient, "no backward call has reached it")
+    if not isinstance(gradient.statement.node, ast.Expr | ast.AugAssign):
+        return
+    if events and isinstance(events[-1], Backward):
+        site = leaf.site or gradient
+        skipped = Reading("If it is not meant to learn, skip it.", _skipped(gradient, "").fix)
+        message = f"The loss does not reach {quoted(site)}, so {quoted(gradient)} at {line_of(gradient, site)} is None."
+        yield advice(site, message, skipped, "Otherwise use its output in the loss, with no detach.", symptom=gradient)
+    elif gradient.statement.text.endswith(".zero_()"):
+        yield _skipped(gradient, "no backward call has come yet")
 
 
 def _of_a_new_tensor(gradient: AnySite, tensor: Node) -> Iterator[Finding]:

@@ -1,9 +1,10 @@
 """A function of PyTorch gets the right value in a form that it does not take.
 
-Why it is wrong: `randint` and `full` take their size as a tuple, even for one axis. An optimizer takes a list of
-tensors, and floats for its settings, which YAML gives as a string if they are written like `1e-3`. `torch.tensor` and
-`stack` take lists, and no iterators, which also have no length and no items. A parameter of a layer is replaced only by
-another parameter. Schedulers no longer take `verbose`, which only made them print.
+Why it is wrong: `randint` and `full` take their size as a tuple, even for one axis. `train` takes a bool. An optimizer
+takes a list of tensors. It takes floats for its settings, as a loss does for its weights, which YAML gives as a string
+if they are written like `1e-3`. `torch.tensor` and `stack` take lists, and no iterators, which also have no length and
+no items. A parameter of a layer is replaced only by another parameter. Schedulers no longer take `verbose`, which only
+made them print.
 
 The fix: the value is put into the form that is asked for, and stays what it is. An array of objects becomes one of
 numbers. A tensor that is assigned to a parameter gets `nn.Parameter`.
@@ -24,8 +25,8 @@ import ast
 import re
 from collections.abc import Callable, Iterator
 
-from rlfix.kit.code import AnySite, definition, is_a, keyword, last_name, method_call, operands_of
-from rlfix.kit.facts import JOINS, Applied, Built, Facts, Node, acts, upstream
+from rlfix.kit.code import AnySite, Site, definition, is_a, keyword, last_name, method_call, operands_of
+from rlfix.kit.facts import FLOATS, JOINS, Applied, Built, Facts, Node, acts, upstream
 from rlfix.kit.rule import Change, Finding, Kind, Rewrite, Rule, cst, quoted, syntax
 
 from ._in_a_run import class_of_value, latest, operands_that_are, raised_in_a_run
@@ -58,11 +59,21 @@ def _sequence(facts: Facts, failed: Applied) -> Iterator[Mend]:
     """An iterator becomes a list where it is made, since it can be read only once. The others are copied here."""
     is_read = isinstance(getattr(failed.site.node, "ctx", ast.Load()), ast.Load)
     for site in (x for x in operands_of(failed.site) if re.search(rf"'{class_of_value(facts, x)}'", failed.error)):
-        if is_a(made := definition(site), ast.Call) and last_name(made.node.func) in _LAZY:
+        if is_a(made := definition(site), ast.Call) and last_name(made.node.func) in _LAZY and _ends(facts, made):
             yield made, "a list", [Rewrite(made, lambda node: syntax.call("list", node))]
     for site in operands_that_are(facts, failed, "deque", "ndarray")[:1] if is_read else ():
         if failed.raised(*_OF_A_WINDOW):
             yield site, "a list", [Rewrite(site, lambda node: syntax.call("list", node))]
+
+
+def _ends(facts: Facts, call: Site[ast.Call]) -> bool:
+    """A list of what goes on for ever would fill the memory."""
+    if last_name(call.node.func) not in ("zip", "map", "filter"):
+        return True
+    given_to_it = [call.at(x.value if isinstance(x, ast.Starred) else x) for x in call.node.args]
+    return any(
+        class_of_value(facts, x) in ("list", "tuple", "deque", "range", "Tensor", "ndarray") for x in given_to_it
+    )
 
 
 def _one_tensor(facts: Facts, failed: Applied) -> Iterator[Mend]:
@@ -92,12 +103,19 @@ def _setting(facts: Facts, failed: Applied) -> Iterator[Mend]:
             yield site, "a float", [Rewrite(site, as_a_float)]
 
 
-def _unlisted(facts: Facts, failed: Applied) -> Iterator[Mend]:
-    """Old versions took a tensor for the list of its rows."""
-    site, second = given(failed.site, 0, "tensors"), given(failed.site, 1, "")
-    is_alone = second is None or class_of_value(facts, second) == "int"
-    if facts.callee(failed.site) == "torch.stack" and site and facts.tensors(site) and is_alone:
-        yield site, "a list", [Rewrite(site, syntax.calling("unbind"))]
+def _text(facts: Facts, failed: Applied) -> Iterator[Mend]:
+    """A string in arithmetic with a tensor of floats."""
+    tensors = (latest(facts, x) for x in operands_of(failed.site))
+    if is_a(failed.site, ast.BinOp) and any(x and x.dtype in FLOATS for x in tensors):
+        for site in operands_that_are(facts, failed, "str") if not isinstance(failed.site.node.op, ast.Add) else ():
+            yield site, "a float", [Rewrite(site, lambda node: syntax.call("float", node))]
+
+
+def _mode(facts: Facts, failed: Applied) -> Iterator[Mend]:
+    site = given(failed.site, 0, "mode")
+    if site and method_call(failed.site, "train") and (number := facts.number(site)) in (0, 1):
+        text = str(bool(number)) if is_a(site, ast.Constant) else f"bool({site.text})"
+        yield site, "a bool", [Rewrite(site, syntax.becomes(text))]
 
 
 def _verbose(facts: Facts, failed: Applied) -> Iterator[Mend]:
@@ -135,7 +153,6 @@ _MENDS: dict[str, Callable[[Facts, Applied], Iterator[Mend]]] = {
     "must be tuple of ints, not int": _size,
     **{f"Could not infer dtype of {name}": _iterator for name in ("dict_values", "odict_values", "map", "zip")},
     **{f"tuple of Tensors, not {name}": _iterator for name in ("dict_values", "odict_values")},
-    "must be tuple of Tensors, not Tensor": _unlisted,
     "unexpected keyword argument 'verbose'": _verbose,
     "data must be a sequence": _iterator,
     **dict.fromkeys(_OF_A_WINDOW, _sequence),
@@ -146,6 +163,8 @@ _MENDS: dict[str, Callable[[Facts, Applied], Iterator[Mend]]] = {
     "for +: 'generator' and": _generators,
     'can only concatenate list (not "generator")': _generators,
     "not supported between instances of 'float' and 'str'": _setting,
+    **dict.fromkeys(("only integer tensors of a single element", "'Tensor' and 'str'", "'str' and 'Tensor'"), _text),
+    "training mode is expected to be boolean": _mode,
     "betas must be either both floats": _setting,
     "can't convert np.ndarray of type numpy.object_": _objects,
     "(torch.nn.Parameter or None expected)": _parameter,

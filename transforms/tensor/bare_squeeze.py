@@ -4,7 +4,7 @@ Why it is wrong: it removes every axis of size one. The program works until it g
 last batch of an epoch.
 
 The fix: `squeeze` is given the axes that it removes from a full batch, so nothing changes for those. If there are none,
-it is dropped.
+it is dropped. An action with one dimension keeps its last axis.
 
 When it will not edit: the source seldom shows that a batch of one occurs, so this rule mostly needs a run or a
 traceback. It waits for one even if the sizes of a dataset and of its batches leave one sample over. If no larger batch
@@ -41,6 +41,7 @@ _OF_NO_AXIS = (
     "zero-dimensional tensor",
     "tensor has no dimensions",
 )
+_OF_AN_ACTION = "must match event_shape"
 _OF_A_NUMBER = ("'float' object is not iterable", "'int' object is not iterable", "iteration over a 0-d array")
 _ERRORS = (
     *AXIS_ERRORS,
@@ -54,6 +55,7 @@ _ERRORS = (
     "expected 2D or 3D input",
     "must be a 3D tensor",
     "too many indices for tensor",
+    _OF_AN_ACTION,
 )
 
 
@@ -119,12 +121,13 @@ def _finding(facts: Facts, operation: Applied, node: Node) -> Finding:
     site, shape = node.site, node.inputs[0].shape
     assert site and shape
     message = (
-        f"{quoted(site)} turns {shape_text(shape)} into {shape_text(node.shape)}, so the axis of the batch is gone at "
+        f"{quoted(site)} turns {shape_text(shape)} into {shape_text(node.shape)}, so an axis is missing at "
         f"{line_of(operation.site, site)}."
     )
-    if (axes := _meant(facts, node)) is not None:
-        return Finding(site, message, Kind.SAFE, [_naming(site, axes)], operation.site)
     ones = [axis for axis, size in enumerate(shape) if size == 1]
+    is_of_an_action = operation.raised(_OF_AN_ACTION) and ones[0] > 0 and ones[-1] == len(shape) - 1
+    if (axes := ones[:-1] if is_of_an_action else _meant(facts, node)) is not None:
+        return Finding(site, message, Kind.SAFE, [_naming(site, axes)], operation.site)
     readings = (
         Reading(f"If axis {kept} is the batch.", [_naming(site, [x for x in ones if x != kept])]) for kept in ones
     )

@@ -33,6 +33,7 @@ from ._lineage import given
 _OF_A_PATH = ("dict-like, got <class 'str'>", "dict-like, got <class 'pathlib.")
 _OF_THE_KEYS = "Unexpected key(s) in state_dict"
 _OF_THE_DICT = ("OrderedDict' object has no attribute", "OrderedDict' object is not callable")
+_OF_THE_NETWORK = ("state_dict", "model", "model_state_dict", "net")  # these name no other network than the only one
 _PREFIX = "module."
 
 
@@ -107,7 +108,7 @@ def _of_a_checkpoint(call: AnySite, weights: AnySite, error: str) -> Iterator[Fi
     found = re.search(r"Unexpected key\(s\) in state_dict: (.*)", error)
     entries = _keys(found[1] if found else "")
     networks = [key for key in entries if re.search("state_dict|model|net", key) and not re.search("optim|sched", key)]
-    if len(networks) == 1 and not any("." in key for key in entries):
+    if len(networks) == 1 and networks[0] in _OF_THE_NETWORK and not any("." in key for key in entries):
         message = f"{quoted(weights)} is a whole checkpoint, which has the weights under `{networks[0]}`."
         yield Finding(
             weights, message, Kind.SAFE, [Rewrite(weights, syntax.indexing(syntax.string(call, networks[0])))], call

@@ -28,7 +28,7 @@ from rlfix.kit.facts import Applied, Facts, Node, applied, is_proven
 from rlfix.kit.rule import Finding, Kind, Reading, Rewrite, Rule, advice, quoted, shape_text, syntax
 
 from ._in_a_run import latest, raised_in_a_run, sizes
-from ._lineage import constant, ends_in_features, given
+from ._lineage import constant, elementwise_from, ends_in_features, given, layer_of
 from ._sizes import AXIS_ERRORS, has_one_rank, is_many, squeezed_batch
 
 _OF_A_JOIN = "must have same number of dimensions"
@@ -50,12 +50,18 @@ def find(facts: Facts) -> Iterator[Finding]:
 
 
 def _side_by_side(facts: Facts, call: Applied) -> Iterator[Finding]:
-    """Matrices with as many rows, whose widths add up to what a layer takes."""
+    """Matrices with as many rows, whose widths add up to what the next layer takes."""
     if call.op not in ("cat", "concat") or not call.is_written_out or call.argument(facts, 1, "dim", "axis"):
         return
     if {x.rank for x in call.inputs} == {2} and len({sizes(x)[0] for x in call.inputs}) == 1:
         width = sum(sizes(x)[1] for x in call.inputs)
-        if any(sizes(x)[1:] == (width,) for trace in facts.traces for x in trace.parameters):
+        fed = (
+            x
+            for x in applied(facts.source, "linear")
+            if any(y.site is call.site for y in elementwise_from(x.inputs[0]))
+        )
+        layers = {layer_of(facts, x.inputs) for x in fed} - {None}
+        if any(x.site in layers and sizes(x)[1:] == (width,) for trace in facts.traces for x in trace.parameters):
             message = f"{quoted(call.site)} joins along the batch, and a layer takes the {width} features of its parts."
             yield Finding(
                 call.site, message, Kind.SAFE, [Rewrite(call.site, lambda x: syntax.with_keyword(x, "dim", "1"))]

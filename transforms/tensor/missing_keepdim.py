@@ -5,7 +5,7 @@ It works for one sample, raises for a batch, and is silently wrong if `N` equals
 kept, so old code has this fault.
 
 The fix: the reduction gets `keepdim=True`. If its result is also used elsewhere, it gets `.unsqueeze()` at the
-operation that fails.
+operation that fails. After a run that fails, a result that is repeated along its dropped axis gets `unsqueeze`.
 
 When it will not edit: a batch of one is left alone. So is a square matrix that is no layer's output, since a symmetric
 one may be meant to be scaled by columns. If the sizes are not known and no loss is trained through the result, only a
@@ -29,6 +29,7 @@ from rlfix.kit.facts import Applied, Facts, Node, applied, is_proven, upstream
 from rlfix.kit.faults import is_elementwise
 from rlfix.kit.rule import Finding, Kind, Rewrite, Rule, quoted, syntax
 
+from ._in_a_run import raised_in_a_run
 from ._lineage import CONSTRUCTORS, REDUCTIONS, constant, elementwise_from, ends_in_features, given
 from ._sizes import SIZE_ERRORS, cannot_broadcast, is_many
 
@@ -54,10 +55,24 @@ _MEETINGS = (
 def find(facts: Facts) -> Iterator[Finding]:
     proven = list(_proven(facts))
     yield from proven
+    for failed in () if proven else raised_in_a_run(facts, ""):
+        yield from _repeated_along_its_axis(facts, failed)
     for call in () if facts.from_run else facts.around(ast.Call, r"\.expand_as\("):
         if (dropping := _expanded_to_its_source(facts, call)) and all(x.site is not dropping for x in proven):
             keep = Rewrite(dropping, lambda node: syntax.with_keyword(node, "keepdim", "True"))
             yield Finding(dropping, _message(dropping), Kind.NEEDS_EVIDENCE, [keep], call, may_change=["loss values"])
+
+
+def _repeated_along_its_axis(facts: Facts, failed: Applied) -> Iterator[Finding]:
+    """`x.max(2)[1].repeat(1, 1, 2)` puts a new axis in front, and the error comes later."""
+    for node in upstream(failed.inputs, lambda x: x.inputs):
+        receiver = method_call(node.site, "repeat") if node.op == "repeat" else None
+        reduction = _reduction_behind(node.inputs[0]) if receiver else None
+        if receiver and reduction and is_a(node.site, ast.Call) and node.rank == reduction.inputs[0].rank:
+            repeated = tuple(axis for axis, x in enumerate(node.site.node.args) if getattr(x, "value", 0) != 1)
+            if len(repeated) == 1 and repeated == _dropped_axes(facts, reduction):
+                fix = Rewrite(receiver, syntax.calling("unsqueeze", str(repeated[0])))
+                yield Finding(receiver, _message(reduction.site or receiver), Kind.SAFE, [fix], failed.site)
 
 
 def _proven(facts: Facts) -> Iterator[Finding]:

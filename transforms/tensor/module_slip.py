@@ -1,7 +1,8 @@
 """A slip in the definition of a module keeps it, or one of its layers, from being called.
 
-Why it is wrong: a comma at the end of a line makes a tuple of the layer, which is then neither called nor trained. A
-module whose `forward` is misspelt has none. `Sequential` takes layers, and not the functions of `nn.functional`.
+Why it is wrong: a comma at the end of a line makes a tuple of the layer, which is then neither called nor trained. It
+does the same to a tensor. A module whose `forward` is misspelt has none. `Sequential` takes layers, and not the
+functions of `nn.functional`.
 
 The fix: the comma is removed, the method is renamed, or the function becomes its layer.
 
@@ -21,13 +22,13 @@ import re
 from collections.abc import Iterator
 from difflib import get_close_matches
 
-from rlfix.kit.code import AnySite, is_a, last_name, variable
-from rlfix.kit.facts import FUNCTIONAL, LOSSES, Applied, Facts, is_module
+from rlfix.kit.code import AnySite, is_a, last_name, operands_of, variable
+from rlfix.kit.facts import FUNCTIONAL, LOSSES, Applied, Facts, is_module, is_tensor
 from rlfix.kit.rule import Finding, Kind, Respell, Rewrite, Rule, quoted, syntax
 
 from ._in_a_run import raised_in_a_run
 
-_OF_A_COMMA = "'tuple' object is not callable"
+_OF_A_COMMA = ("'tuple' object is not callable", "can't assign a tuple")
 _OF_FORWARD = 'is missing the required "forward" function'
 _OF_A_FUNCTION = "is not a Module subclass"
 # Without arguments, these do the same as their functions.
@@ -35,7 +36,7 @@ _LAYERS = {x: layer for layer, x in FUNCTIONAL.items() if x not in LOSSES and "s
 
 
 def find(facts: Facts) -> Iterator[Finding]:
-    for failed in raised_in_a_run(facts, _OF_A_COMMA):
+    for failed in raised_in_a_run(facts, *_OF_A_COMMA, "'tuple'", "not tuple"):
         yield from _of_a_comma(facts, failed.site)
     for failed in raised_in_a_run(facts, _OF_FORWARD):
         yield from _of_a_misspelling(facts, failed)
@@ -50,15 +51,19 @@ def find(facts: Facts) -> Iterator[Finding]:
                     yield Finding(stage, f"{quoted(stage)} is a function, and no layer.", Kind.SAFE, [fix], call)
 
 
-def _of_a_comma(facts: Facts, call: AnySite) -> Iterator[Finding]:
-    name = variable(call.node.func) if is_a(call, ast.Call) else None
-    for statement in call.module.every(ast.Assign):
+def _of_a_comma(facts: Facts, failed: AnySite) -> Iterator[Finding]:
+    """`x = layer,` without parentheses, where the statement itself fails, or `x` does as it is used."""
+    used = [failed.node.func] if is_a(failed, ast.Call) else []
+    names = {variable(node) for node in (*used, *(x.node for x in operands_of(failed)))} - {None}
+    for statement in failed.module.every(ast.Assign):
         value = statement.at(statement.node.value)
-        if name and variable(statement.node.targets[0]) == name and is_a(value, ast.Tuple):
-            layers = [x for item in value.node.elts for x in facts.values(value.at(item))]
-            if len(value.node.elts) == 1 and layers and all(map(is_module, layers)):
-                fix = Respell(value, value.start, value.end, value.at(value.node.elts[0]).text)
-                yield Finding(value, f"The comma makes a tuple of `{name}`.", Kind.SAFE, [fix], call)
+        if statement is not failed.statement and variable(statement.node.targets[0]) not in names:
+            continue
+        if is_a(value, ast.Tuple) and len(value.node.elts) == 1 and value.text.endswith(","):
+            items = facts.values(item := value.at(value.node.elts[0]))
+            if items and all(is_module(x) or is_tensor(x) for x in items):
+                fix = Respell(value, value.start, value.end, value.text[:-1].rstrip())
+                yield Finding(value, f"The comma makes a tuple of {quoted(item)}.", Kind.SAFE, [fix], failed)
 
 
 def _of_a_misspelling(facts: Facts, failed: Applied) -> Iterator[Finding]:
@@ -75,4 +80,4 @@ def _of_a_misspelling(facts: Facts, failed: Applied) -> Iterator[Finding]:
                 )
 
 
-RULE = Rule("RLF640", "module-slip", find, errors=(_OF_A_COMMA, _OF_FORWARD, _OF_A_FUNCTION), is_immediate=True)
+RULE = Rule("RLF640", "module-slip", find, errors=(*_OF_A_COMMA, _OF_FORWARD, _OF_A_FUNCTION), is_immediate=True)

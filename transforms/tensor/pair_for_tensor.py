@@ -4,9 +4,9 @@ Why it is wrong: with an axis, `max` and `min` give the values and their indices
 `nn.LSTM`, `nn.GRU` and `nn.RNN` give their outputs and their last state. `nn.MultiheadAttention` and `autograd.grad`
 give tuples too.
 
-The fix: the call gets `[0]`. A `max` that is only compared with `==` gets `[1]`, the indices. Where
-the program's own network gives a loss and other results, `backward` is called on the loss. A loop over a
-DataLoader whose dataset has a single field unpacks that field.
+The fix: the call gets `[0]`. A `max` that is only compared with `==` gets `[1]`, the indices. Where the program's own
+network gives a loss and other results, `backward` is called on the loss. A loop over a DataLoader whose dataset has a
+single field unpacks that field. A packed sequence that is unpacked as the pair that it once was gets `[:2]`.
 
 When it will not edit: if the result of `max` goes into no arithmetic and no loss, either part may be meant, and rlfix
 gives advice with both patches. If a recurrent layer's pair goes straight into another layer, the last step alone may be
@@ -41,6 +41,7 @@ from rlfix.kit.code import (
 from rlfix.kit.facts import (
     JOINS,
     LOSSES,
+    NONE,
     OPERATIONS,
     Facts,
     Node,
@@ -52,7 +53,7 @@ from rlfix.kit.facts import (
     loop_over_one_field,
     nodes_in,
 )
-from rlfix.kit.rule import Finding, Kind, Reading, Rewrite, Rule, advice, quoted, safe_if, syntax
+from rlfix.kit.rule import Finding, Kind, Reading, Rewrite, Rule, advice, as_advice, quoted, safe_if, syntax
 
 from ._lineage import WEIGHTED, constant, given, layer_of, uses_of
 
@@ -67,6 +68,7 @@ _ERRORS = (
     "'tuple' and '",
     "' and 'tuple'",
 )
+_OF_A_PACKING = "too many values to unpack (expected 2)"
 _RECURRENT = ("lstm", "gru", "rnn_tanh", "rnn_relu", "lstm_cell")
 _WITH_INDICES = ("max", "min", "topk", "sort", "median", "mode", "kthvalue")
 _HANDING_ON = {"detach", "data", "unsqueeze", "squeeze", "view", "reshape", "to", "cpu", "float", "contiguous"}
@@ -89,11 +91,24 @@ def find(facts: Facts) -> Iterator[Finding]:
         if wrong and (is_shown or not facts.from_run):
             yield (_of_an_extreme if is_extreme else _of_a_recurrence)(facts, call, wrong, wrong == uses)
     yield from _in_a_sequential(facts)
+    if facts.from_run and (failed := facts.raised(_OF_A_PACKING)):
+        yield from _of_a_packed_sequence(facts, failed.statement)
     if failed := facts.raised("not list", "'list' object has no attribute"):
         yield from _of_one_field(facts, failed)
     if failed := facts.raised("not tuple", "'tuple' object has no attribute", "'tuple' and '", "' and 'tuple'"):
         yield from _of_several_results(facts, failed)
         yield from _of_a_batch_of_words(facts, failed)
+
+
+def _of_a_packed_sequence(facts: Facts, statement: AnySite) -> Iterator[Finding]:
+    """Its last two fields are None unless packing has sorted the sequences."""
+    packed = statement.at(statement.node.value) if is_a(statement, ast.Assign) else None
+    values = facts.values(packed) if packed else []
+    if packed and values and all(isinstance(x, Seq) and x.fields[:2] == ("data", "batch_sizes") for x in values):
+        message = f"{quoted(packed)} is a packed sequence, which now has four fields."
+        finding = Finding(packed, message, Kind.SAFE, [Rewrite(packed, syntax.indexing(":2"))])
+        is_sorted = any(x.items[-1] != NONE for x in values if isinstance(x, Seq))
+        yield as_advice(finding, "Drop the order of the sequences.", "Or unpack all four.") if is_sorted else finding
 
 
 def _of_one_field(facts: Facts, failed: AnySite) -> Iterator[Finding]:
@@ -203,7 +218,8 @@ def _of_an_extreme(facts: Facts, call: AnySite, wrong: list[AnySite], is_every_u
     ends = [end.parent for use in wrong for end in _ends(use)]
     if ends and all(is_a(end, ast.Compare) for end in ends):
         return Finding(call, message, Kind.SAFE, indices, symptom)
-    if ends and all(is_a(x, ast.BinOp) or any(y.op in LOSSES for y in facts.source.tensors(x)) for x in ends):
+    is_computed_with = all(is_a(x, ast.BinOp) or any(y.op in LOSSES for y in facts.source.tensors(x)) for x in ends)
+    if ends and is_computed_with and not method_call(call, "topk", "sort"):  # ranks are often computed with too
         return Finding(call, message, Kind.SAFE, values, symptom)
     readings = Reading("For the values.", values), Reading("For the indices, as of an action.", indices)
     return advice(call, message, *readings, symptom=symptom)

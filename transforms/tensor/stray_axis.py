@@ -33,7 +33,7 @@ from ._sizes import SIZE_ERRORS, has_one_rank, numbers_in, squeezed_batch
 
 _OF_A_MASK = ("The shape of the mask", "too many indices for tensor")
 _OF_A_WRITE = ("cannot be broadcast to indexing result", "the number of sizes provided", "could not broadcast input")
-_OF_A_SEQUENCE = ("Expected input to be 2D or 3D, got 4D", "Expected input to be 1D or 2D, got 3D")
+_OF_A_SEQUENCE = "Expected input to be 2D or 3D, got 4D"
 # In each, the shape of the place that is written to.
 _PLACES = (
     r"indexing result of shape (\[.*?\])",
@@ -51,7 +51,7 @@ def find(facts: Facts) -> Iterator[Finding]:
     for call in raised_in_a_run(facts, *_OF_A_WRITE, *SIZE_ERRORS):
         if not squeezed_batch(facts, call):
             yield from _of_a_write(facts, call)
-    for call in raised_in_a_run(facts, *_OF_A_SEQUENCE):
+    for call in raised_in_a_run(facts, _OF_A_SEQUENCE):
         site = given(call.site, 0, "input")
         shape = sizes(latest(facts, site))
         if (
@@ -67,7 +67,7 @@ def find(facts: Facts) -> Iterator[Finding]:
 
 def _is_recurrent(facts: Facts, call: AnySite) -> bool:
     layers = facts.source.values(call.at(call.node.func)) if is_a(call, ast.Call) else []
-    return bool(layers) and all(is_module(x) and x.kind.endswith(("LSTM", "GRU", "RNN", "Cell")) for x in layers)
+    return bool(layers) and all(is_module(x) and x.kind.endswith(("LSTM", "GRU", "RNN")) for x in layers)
 
 
 def _of_a_mask(facts: Facts, call: Applied, owner: AnySite, index: AnySite) -> Iterator[Finding]:
@@ -124,4 +124,4 @@ def _with_other_ones(shape: Sizes, wanted: Sizes, is_an_array: bool = False) -> 
     return None
 
 
-RULE = Rule("RLF635", "stray-axis", find, errors=(*_OF_A_MASK, *_OF_A_WRITE, *_OF_A_SEQUENCE), is_immediate=True)
+RULE = Rule("RLF635", "stray-axis", find, errors=(*_OF_A_MASK, *_OF_A_WRITE, _OF_A_SEQUENCE), is_immediate=True)

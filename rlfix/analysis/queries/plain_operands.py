@@ -56,7 +56,8 @@ def plain_operands(facts: Facts, path: Stack, error: str, are_all_wanted: bool) 
             continue
         value, words = facts.values(site)[-1], (facts.class_name(site), facts.number(site))
         is_written_here = isinstance(site.node, ast.List | ast.Tuple)
-        is_data = value == NONE or (isinstance(value, Seq) and value.kind != "size" and not is_written_here)
+        is_text = value == TEXT and is_a(subject, ast.BinOp)
+        is_data = value == NONE or is_text or (isinstance(value, Seq) and value.kind != "size" and not is_written_here)
         is_an_item = isinstance(site.parent.node, ast.List | ast.Tuple) and not is_number(value)
         is_named = any(word and re.search(rf"\b{re.escape(str(word))}\b", error) for word in words)
         if is_data or is_an_item or is_named or are_all_wanted:
@@ -84,12 +85,18 @@ def called(facts: Facts, path: Stack, error: str) -> PlainOperand | None:
     if not is_a(call, ast.Call):
         return None
     place = Place(call.at(call.node.func), path[:-1])
-    if function := definition_of(facts, place.site):
+    if function := definition_of(facts, place.site) or _named_in(facts, error):
         return PlainOperand(place, "value", "a function", function)
     layers = {x.site: x for x in facts.source.values(place.site) if is_module(x)}
     if len(layers) == 1 and (made := next(iter(layers))):
         return PlainOperand(place, "layer", "a module", made)
     return PlainOperand(place, "value", "no function") if "not callable" in error else None
+
+
+def _named_in(facts: Facts, error: str) -> AnySite | None:
+    """The method that was given the wrong arguments, though by way of a wrapper."""
+    methods = (x for x in facts.every(ast.FunctionDef) if is_a(x.parent, ast.ClassDef))
+    return next((x for x in methods if f" {getattr(x.parent.node, 'name', '')}.{x.node.name}() " in error), None)
 
 
 def in_words(facts: Facts, site: AnySite) -> str:

@@ -37,6 +37,7 @@ _PROPERTIES: dict[Property, str] = {
     "type": r"dtype|(scalar|result) type|implemented for '|floating|boolean (mask|tensor)|ndarray"
     r"|must be (long|(a )?Tensor)",
 }
+_OF_A_SIZE = re.compile(r"shape|size|dim|len\(|numel")
 _OF_AN_INDEX = re.compile(r"out of (bounds|range in self)|than num_classes")
 _OF_THE_MACHINE = re.compile(r"\w*(Import|ModuleNotFound|OS|FileNotFound|Permission|Connection|Memory|Syntax)Error")
 
@@ -72,6 +73,9 @@ def operands(facts: Facts) -> tuple[Described, ...]:
         return ()
     error = reworded(failure.error)
     misfit: Property = next((name for name, pattern in _PROPERTIES.items() if re.search(pattern, error)), "shape")
+    test = subject_of(operation.site, error)
+    if getattr(test.parent.node, "test", None) is test.node and misfit == "shape" and not _OF_A_SIZE.search(test.text):
+        misfit = "values"  # the program's own check, whose message may say anything
     found = (_of_a_tensor(facts, operation, node, name, misfit) for node, name in _named(facts, operation))
     known = [x for x in dict.fromkeys(found) if x.shape or x.dtype or x.device][:_MAX_OPERANDS]
     if not facts.from_run or operation.op == "backward":
@@ -182,6 +186,8 @@ def _stages(facts: Facts, node: Node, misfit: Property, axes: Axes) -> Iterator[
     if first is None:
         yield from _frozen_at(facts, node)
         return
+    yield from [_Stage(first.site, first)] if first.site else []
+    yield from (_Stage(x, node) for x in node.seen if facts.from_run and _is_one_of_several_results(x))
     earlier: list[tuple[Node, Axes]] = [(first, axes)]
     if misfit == "shape":
         earlier += tensor_history.earlier_sizes(first, axes)
@@ -192,6 +198,11 @@ def _stages(facts: Facts, node: Node, misfit: Property, axes: Axes) -> Iterator[
     if facts.from_run and misfit in ("shape", "values", "type") and not any(x.inputs or x.site for x in last.inputs):
         sizes: set[object] = {size for axis, size in enumerate(last.shape or ()) if axis in (axes or ())}
         yield from _before_torch(facts, node, last, misfit, sizes if misfit == "shape" else set())
+
+
+def _is_one_of_several_results(site: AnySite) -> bool:
+    """Then it matters which branch has returned it."""
+    return is_a(site.parent, ast.Return) and sum(is_a(x, ast.Return) for x in site.scope.walk()) > 1
 
 
 def _before_torch(facts: Facts, node: Node, first: Node, misfit: Property, sizes: set[object]) -> Iterator[_Stage]:

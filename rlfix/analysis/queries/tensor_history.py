@@ -41,7 +41,7 @@ def _keeps(node: Node, source: Node, misfit: Property) -> bool:
     if node.op == "parameter" or (misfit != "layout" and _weights(node) and not node.base):
         return False
     if misfit == "shape":
-        return node.shape is not None and node.shape == source.shape
+        return node.shape is not None and node.shape == source.shape and not _is_an_index(node, source)
     if misfit == "type":
         return node.dtype is not None and node.dtype == source.dtype
     if misfit == "device":
@@ -50,6 +50,10 @@ def _keeps(node: Node, source: Node, misfit: Property) -> bool:
         is_written = node.op.endswith("_") and node.op not in ("squeeze_", "unsqueeze_")
         return source is node.inputs[0] and not is_written and (node.base is not None or node.op in _COMPUTING_NOTHING)
     return source is node.inputs[0] and (node.rank == source.rank if misfit == "layout" else node.base is not None)
+
+
+def _is_an_index(node: Node, source: Node) -> bool:
+    return node.op == "getitem" and source is not node.inputs[0]
 
 
 def _weights(node: Node) -> list[Node]:
@@ -85,7 +89,8 @@ def earlier_sizes(node: Node, axes: Axes) -> Iterator[tuple[Node, Axes]]:
                 yield _weights(node)[0], frozenset(range(_weights(node)[0].rank or 0))
                 return
             axes -= {own}
-        kept = next(((x, found) for x in sources if (found := _same_axes(node, x, axes)) != frozenset()), None)
+        alike = (x for x in sources if axes is not None or not _is_an_index(node, x))
+        kept = next(((x, found) for x in alike if (found := _same_axes(node, x, axes)) != frozenset()), None)
         if kept:
             node, axes = kept
             continue
@@ -112,7 +117,7 @@ def _same_axes(node: Node, source: Node, axes: Axes) -> Axes:
     """Where `source` has all of these sizes; an empty set if it does not."""
     shape, before = node.shape or (), source.shape or ()
     if axes is None:
-        return None if len(shape) == len(before) else frozenset()
+        return None if len(shape) == len(before) and node.op not in ("view", "reshape") else frozenset()
     found = set()
     for axis in axes:
         is_moved = len(shape) != len(before) or node.op in _REORDERING
@@ -138,7 +143,7 @@ def earlier_values(node: Node) -> Iterator[Node]:
     """Each tensor on the way back in which its numbers were computed, as far as a layer."""
     for _ in range(_MAX_STEPS):
         yield (node := origin(node, "values"))
-        source = next((x for x in node.inputs if x.kind == "tensor" and x.shape == node.shape), None)
+        source = next((x for x in node.inputs if x.kind == "tensor" and (x.rank or 0) >= (node.rank or 0)), None)
         if source is None or _weights(node):
             return
         node = source

@@ -195,6 +195,7 @@ def _unfilled(facts: Facts, place: Place, made: Place) -> Iterator[Place]:
     if name is None or scope is None:
         return
     changes = [*_appends(scope, name), *places_in(scope).bindings.get(name, ())]
+    changes = [x for x in changes if is_a(scope, ast.ClassDef) or x.scope is scope]
     later = [x.statement for x in changes if not made.site.statement.contains(x) and x.start > made.site.start]
     idle = (x for x in later if not _has_run(facts, x) and x.start < place.site.start)
     if not any(_has_run(facts, x) for x in later):

@@ -32,6 +32,8 @@ def has_a_part(fix: Proposal, before: Observation, after: Observation, left: Seq
         return True
     if missing := _MISSING_NAME.match(failure.error):
         return any(re.search(rf"\b{missing[1]}\b", line) for line in (*fix.removed, *fix.added))
+    if "numpy.object_" in failure.error:  # a run does not follow arrays
+        return any("dtype=object" in line for line in fix.added)
     if fix.rule.family == "backward" and isinstance(failure.event, Backward):
         return True
     # A move, or an old spelling, keeps the values. It bears on an error only where nothing else has come between.
