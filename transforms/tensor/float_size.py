@@ -20,7 +20,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from rlfix.kit.code import AnySite, Site, definition, is_a, last_name, method_call, operands_of
+from rlfix.kit.code import AnySite, Site, definition, is_a, last_name, method_call, operands_of, spelled_out
 from rlfix.kit.facts import Applied, Facts, integer, nodes_in, upstream
 from rlfix.kit.rule import Finding, Kind, Rewrite, Rule, cst, quoted, syntax
 
@@ -34,6 +34,7 @@ _ERRORS = (
     "view() received an invalid combination of arguments",
     "empty() received an invalid combination of arguments",
 )
+_OF_INTEGERS = ("conv1d", "conv2d", "conv3d", "randperm", "narrow", "split", "repeat", "new", "zeros", "ones", "randn")
 _OF_ANY_FLOAT = (
     "'float' object cannot be interpreted as an integer",
     "'numpy.float64' object cannot be interpreted as an integer",
@@ -42,8 +43,7 @@ _OF_ANY_FLOAT = (
     "only integers, slices",
     "must be int, not float",
     "must be tuple of ints",
-    "d() received an invalid combination of arguments",
-    "randperm() received an invalid combination of arguments",
+    *(f"{name}() received an invalid combination of arguments" for name in _OF_INTEGERS),
     "zeros() takes 1 positional argument",
 )
 _INTEGER_KEYWORDS = ("size", "kernel_size", "stride", "padding", "dilation", "k", "lengths", "out_features")
@@ -81,13 +81,13 @@ def _of_any_float(facts: Facts, failed: Applied) -> Iterator[Finding]:
     operands = [x for site in (failed.site, *layers) for x in _numbers_in(site)]
     for site in (x for x in operands if type(facts.number(x)) is float and not is_a(x, ast.Constant)):
         message = f"{quoted(site)} is the float {facts.number(site)}, where an integer is needed."
-        made = definition(site)
-        is_of_integers = is_a(made, ast.BinOp) and any(
-            all(type(facts.number(x)) is int for x in operands_of(part)) for part in made.walk() if _is_a_division(part)
-        )
-        if is_of_integers and (divisions := list(_divisions(site))):
+        made, divisions = definition(site), [x for x in spelled_out(site) if _is_a_division(x)]
+        are_of_integers = all(type(facts.number(x)) is int for part in divisions for x in operands_of(part))
+        is_rounded = is_a(made, ast.Call) and last_name(made.node.func) in ("ceil", "floor", "round", "rint")
+        is_whole = float(facts.number(site) or 0).is_integer() and (is_rounded or not divisions)
+        if divisions and are_of_integers and set(_divisions(site)) == set(divisions):
             yield Finding(divisions[0], message, Kind.SAFE, [Rewrite(x, _floored) for x in divisions], failed.site)
-        elif is_of_integers or float(facts.number(site) or 0).is_integer():
+        elif is_whole or (are_of_integers and divisions == [made]):  # `int(n / 2 * 2)` would not be `n // 2 * 2`
             yield Finding(site, message, Kind.SAFE, [Rewrite(site, lambda x: syntax.call("int", x))], failed.site)
 
 

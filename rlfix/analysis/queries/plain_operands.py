@@ -52,7 +52,7 @@ def plain_operands(facts: Facts, path: Stack, error: str, are_all_wanted: bool) 
     for site in seen:
         if getattr(site.parent.node, "arg", None) in _SETTINGS:
             continue
-        if site.text == receiver_name(site) and "has no attribute" not in error:
+        if (site.text == receiver_name(site) or facts.class_name(site) == "super") and "has no attribute" not in error:
             continue
         value, words = facts.values(site)[-1], (facts.class_name(site), facts.number(site))
         is_written_here = isinstance(site.node, ast.List | ast.Tuple)

@@ -255,10 +255,15 @@ def _with_history(facts: Facts, operand: Described, stages: Iterator[_Stage]) ->
             facts_of_it = shape_text(node.shape), node.dtype or "", node.device or "", ""
             earlier = Described("", node.kind, *facts_of_it, operand.misfit, *place, earlier)
         else:
-            earlier = Described("", "value", "", "", "", "", "values", *place, earlier, in_words(facts, stage.site))
+            earlier = Described("", "value", "", "", "", "", "values", *place, earlier, _contents(facts, stage.site))
     if not shown:
         return operand
     return replace(operand, origin=shown[0].site.position, origin_code=_code(shown[0].site), earlier=earlier)
+
+
+def _contents(facts: Facts, site: AnySite) -> str:
+    """The code of any other object says more than its class does."""
+    return "" if facts.class_name(site) else in_words(facts, site)
 
 
 def _code(site: AnySite) -> str:

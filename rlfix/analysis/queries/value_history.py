@@ -38,13 +38,13 @@ class Place:
 
 
 def earlier_places(facts: Facts, place: Place) -> Iterator[Place]:
-    """The latest first. It ends at what is made on the spot, or at a tensor, whose history a run has recorded."""
+    """The latest first. It ends at what is made on the spot, at an option, or at a tensor, whose history is known."""
     visited = {place}
     while len(visited) < _MAX_STEPS and (earlier := _step_back(facts, place)) and earlier not in visited:
         yield from _unfilled(facts, place, earlier)
         visited.add(place := earlier)
         yield place
-        if facts.tensors(place.site):
+        if facts.tensors(place.site) or method_call(place.site, "add_argument"):
             return
 
 
@@ -179,12 +179,13 @@ def _latest(facts: Facts, bindings: Sequence[AnySite], use: AnySite) -> AnySite 
 
 def _appends(scope: AnySite, name: str) -> list[Site[ast.Call]]:
     calls = (x.parent.parent for x in places_in(scope).reads.get(name, ()))
-    return [x for x in calls if is_a(x, ast.Call) and method_call(x, "append") and x.node.args]
+    return [x for x in calls if is_a(x, ast.Call) and method_call(x, "append", "appendleft") and x.node.args]
 
 
 def _filled(facts: Facts, place: Place, scope: AnySite, name: str) -> Place | None:
-    """An item of a list comes from where the list is appended to."""
-    call = next((x for x in _appends(scope, name) if facts.values(x)), None) if place.parts else None
+    """The items of a list come from where it is appended to."""
+    has_items = place.parts or any(isinstance(x, Seq) and x.items for x in facts.values(place.site)[-1:])
+    call = next((x for x in _appends(scope, name) if facts.values(x)), None) if has_items else None
     return Place(call.at(call.node.args[0]), (), place.parts[1:]) if call else None
 
 

@@ -23,7 +23,8 @@ def has_a_part(fix: Proposal, before: Observation, after: Observation, left: Seq
     if failure is None or is_beyond_the_simulation(after):
         return False
     if signature(failure) in before.errors:
-        return fix.evidence == "run" and fix.rule.explains(failure.error) and after.failed_line == before.failed_line
+        is_meant_for_it = fix.rule.explains(failure.error) or fix.rule.family == "tensor"  # those answer what raised
+        return fix.evidence == "run" and is_meant_for_it and after.failed_line == before.failed_line
     if before.failure is None and len(after.steps) < len(before.steps):
         return True
     if failure.site is None:

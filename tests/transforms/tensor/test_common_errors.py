@@ -22,6 +22,7 @@ UNTOUCHED = [
     "torch.cat([states, torch.ones(6, 5)])",
     "print(f'{returns:.2f}')",
     "torch.randint(0, 3)",
+    "batches = len(returns) / 4\nprint(batches)\nreturns.narrow(0, 0, batches * 4)",
     "states[: len(states) * 0.3]",
     "net.weight = net.weight.detach().clamp(-1, 1)",
     "torch.optim.SGD(net.parameters(), lr=0.1)\nnet.bias = torch.zeros(3)",
