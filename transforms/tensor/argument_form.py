@@ -42,9 +42,9 @@ _SETTINGS = ("lr", "eps", "weight_decay", "momentum")
 def _size(facts: Facts, failed: Applied) -> Iterator[Mend]:
     call, callee = failed.site, facts.callee(failed.site)
     if is_a(call, ast.Call) and callee in ("torch.randint", "torch.full"):
-        last = len(call.node.args) - 1
-        # Two numbers may be a range that lacks its size.
-        size = keyword(call, "size") or given(call, 0 if callee == "torch.full" else 2 if last == 2 else None, "")
+        # Other numbers may be a range that lacks its size, or several sizes.
+        has_a_range = len(call.node.args) == 3 and facts.number(call.at(call.node.args[0])) in (0, 1)
+        size = given(call, 0 if callee == "torch.full" else 2 if has_a_range else None, "size")
         if size and class_of_value(facts, size) == "int":
             yield size, "a tuple", [Rewrite(size, lambda node: cst.Tuple([cst.Element(syntax.bare(node))]))]
 
@@ -138,12 +138,8 @@ def _parameter(facts: Facts, failed: Applied) -> Iterator[Mend]:
     site = statement.at(statement.node.value) if is_a(statement, ast.Assign) else None
     tensor = latest(facts, site)
     is_too_late = any(True for trace in facts.traces for _ in acts(trace, Built))
-    if (
-        site
-        and tensor
-        and not is_too_late
-        and not any(x.op == "parameter" for x in upstream([tensor], lambda x: x.inputs))
-    ):
+    is_of_weights = any(x.op == "parameter" for x in upstream(filter(None, [tensor]), lambda x: x.inputs))
+    if site and tensor and not is_too_late and not is_of_weights:
         nn, imports = syntax.package_name(site, "torch.nn")
         yield site, "a parameter", [Rewrite(site, lambda node: syntax.call(f"{nn}.Parameter", node)), *imports]
 

@@ -18,9 +18,8 @@ def is_a_record(facts: Facts, use: AnySite) -> bool:
     call = definition(use)
     function = definition_of(facts, call.at(call.node.func)) if tuples and is_a(call, ast.Call) else None
     returned = (x.node.value for x in function.walk() if is_a(x, ast.Return)) if function else ()
-    is_written_out = any(isinstance(x, ast.Tuple) for x in returned) or (
-        is_a(call, ast.Tuple) and len(call.node.elts) == 1
-    )
+    has_a_stray_comma = is_a(call, ast.Tuple) and len(call.node.elts) == 1
+    is_written_out = has_a_stray_comma or any(isinstance(x, ast.Tuple) for x in returned)
     return is_written_out or any(_is_of_one_call(facts, x) for x in tuples) or bool(loop_over_one_field(facts, use))
 
 

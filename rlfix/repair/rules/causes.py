@@ -34,6 +34,7 @@ _LIKELIEST = {
     r"Can't call numpy|device type tensor to numpy|CUDA tensor to numpy": "RLF505",
     r"zero-dimensional tensor": "RLF103",
     r"too many indices": "RLF404",
+    r"shape of the mask": "RLF635",
 }
 # What is known of common errors that no rule repairs.
 _HINTS = {
@@ -67,6 +68,12 @@ _HINTS = {
     r"cannot assign '.*' (as|object to) parameter": (
         "Wrap the tensor in nn.Parameter, or copy_ it into the weight under no_grad."
     ),
+    r"(too many|not enough) values to unpack": (
+        "A dataset, a network or env.step() gives another number of values than the line takes, or a tensor has "
+        "another number of axes."
+    ),
+    r"Legacy autograd function": "Make forward and backward static methods, and call the class as `Name.apply(x)`.",
+    r"not have been used in the graph": "The output does not depend on one of the inputs. Look for an unused layer.",
     r"expected sequence of length \d+ at dim": "The items differ in length. Gym's reset() now gives a pair.",
 }
 
