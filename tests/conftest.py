@@ -38,3 +38,9 @@ def cache_folder(tmp_path_factory, monkeypatch):
     folder = tmp_path_factory.mktemp("cache")
     monkeypatch.setenv("XDG_CACHE_HOME", str(folder))
     return folder / "rlfix"
+
+
+@pytest.fixture(autouse=True)
+def rules_are_looked_up_afresh():
+    """Several tests make up a rule of their own, under the same code."""
+    rule_by_code.cache_clear()
