@@ -6,6 +6,7 @@ from support.learning import Observer
 
 from rlfix.analysis.interpreter.program import Interpreter
 from rlfix.probe.runner import WarmInterpreter
+from rlfix.repair.rules.registry import rule_by_code
 
 
 @pytest.fixture(scope="session")
