@@ -232,6 +232,31 @@ def learn(model, batch, size: int):
     loss = F.cross_entropy(model(batch.states), batch.actionsHOLE)
     (loss * torch.rand(32)).mean().backward()
 """
+UNKNOWN_RANK = """\
+def learn(net, batch):
+    steps = [torch.tanh(net(batch[step])) for step in range(9)]
+    (-torch.stack(steps))HOLE.backward()
+"""
+BESIDE_A_MEAN = """\
+actor, critic = nn.Linear(4, 2), nn.Linear(4, 1)
+def learn(states):
+    states = torch.FloatTensor(states)
+    (critic(states).pow(2).mean() - actor(states).sum(1)HOLE).backward()
+"""
+SCALED = """\
+def weights(scale):
+    return torch.cat([torch.ones(2).cuda(), torch.ones(1)HOLE * scale])
+"""
+UNSEEN_ENVIRONMENT = """\
+critic = nn.Linear(4, 1)
+def learn(env):
+    states, rewards, done = [], [], False
+    while not done:
+        state, reward, done, _ = env.step(0)
+        states.append(state)
+        rewards.append(reward)
+    F.mse_loss(critic(torch.tensor(states))HOLE, torch.tensor(rewards)).backward()
+"""
 CRITICS = """\
 REGISTRY = {}
 def register(cls):
@@ -277,6 +302,10 @@ PROGRAMS = {
     "independent actions": ({"train.py": HEAD + SEVERAL_ACTIONS}, "RLF202", "[:, 0]"),
     "a divergence": ({"train.py": HEAD + DIVERGENCE}, "RLF201", ".mean()"),
     "a loss of an unseen network": ({"train.py": HEAD + WEIGHTED}, "RLF203", ', reduction="none"'),
+    "a stack of unknown rank": ({"train.py": HEAD + UNKNOWN_RANK}, "RLF201", ".mean()"),
+    "a term beside one that is averaged": ({"train.py": HEAD + BESIDE_A_MEAN}, "RLF201", ".mean()"),
+    "a CPU tensor times something unknown": ({"train.py": HEAD + SCALED}, "RLF501", ".cuda()"),
+    "one unseen environment": ({"train.py": HEAD + UNSEEN_ENVIRONMENT}, "RLF202", ".squeeze(1)"),
     "a draw from a list": ({"train.py": HEAD + REPLAY}, "RLF201", ".mean()"),
     "pictures from nowhere": ({"train.py": HEAD + PICTURES}, "RLF201", ".mean()"),
     "a ModuleDict's attribute": ({"train.py": HEAD + NAMED_LAYERS}, "RLF501", ", device=x.device"),
@@ -462,6 +491,7 @@ OTHERWISE = {
     "a list of layers with either head": EITHER_HEAD,
     "a program that only seeds CUDA": ONLY_SEEDED,
     "the device of what was computed on the CPU": BESIDE_A_CONSTANT,
+    "several environments": UNSEEN_ENVIRONMENT.replace("HOLE", "").replace("not done", "not np.any(done)"),
     "one state": ACTING,
     "a network's last layer": LOADED,
     "a buffer": BANK,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 
-from rlfix.analysis.interpreter.library import containers, operators, tensors
+from rlfix.analysis.interpreter.library import containers, environments, operators, tensors
 from rlfix.analysis.interpreter.library.special_methods import SETTER, call_special
 from rlfix.analysis.interpreter.state.machine import Machine
 from rlfix.analysis.model.values import Class, Const, Instance, Node, Scope, Table, Value, options
@@ -31,5 +31,7 @@ def assign(machine: Machine, target: ast.expr, value: Value) -> None:
         operators.set_item(machine, owner, index, value)
     elif isinstance(target, ast.Tuple | ast.List):
         starred = next((i for i, part in enumerate(target.elts) if isinstance(part, ast.Starred)), None)
-        for part, item in zip(target.elts, containers.unpack(machine, value, len(target.elts), starred), strict=True):
+        items = containers.unpack(machine, value, len(target.elts), starred)
+        items = environments.of_a_single_one(machine, machine.frame.scope.module.site(target), items)
+        for part, item in zip(target.elts, items, strict=True):
             assign(machine, part.value if isinstance(part, ast.Starred) else part, item)

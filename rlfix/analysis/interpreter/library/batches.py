@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import ast
 
+from rlfix.analysis.autograd.graph import upstream
 from rlfix.analysis.code.module import AnySite, Stack, is_a
 from rlfix.analysis.code.scopes import definition
 from rlfix.analysis.interpreter.state.machine import Machine
 from rlfix.analysis.model import shapes
 from rlfix.analysis.model.arguments import Arguments
-from rlfix.analysis.model.operations import FACTORIES, OPERATIONS
+from rlfix.analysis.model.operations import FACTORIES, JOINS, LAYER_OPERATIONS, LOSSES, OPERATIONS
 from rlfix.analysis.model.sizes import is_wide, size_given
 from rlfix.analysis.model.values import (
     BATCH,
@@ -32,6 +33,7 @@ _REDUCTIONS = ("sum", "mean", "std", "var", "prod", "logsumexp", "max", "min", "
 _JOINING_ROWS = ("stack", "vstack", "cat", "concat", "concatenate", "array", "asarray")
 _OBSERVED = "<observation>"  # the `callee` of what is made of one
 _ADDING_AN_AXIS = {"unsqueeze", "view", "reshape", "getitem", "expand", "repeat", "expand_dims", "stack", "vstack"}
+_GIVING_AXES = {"linear", *LAYER_OPERATIONS, *JOINS}
 _LAYERS = {"linear": 2, "conv1d": 3, "conv2d": 4, "conv_transpose2d": 4}  # with the rank of their usual input
 
 
@@ -102,6 +104,23 @@ def part_of(machine: Machine, record: Value, index: Value | None = None) -> Node
     else:
         part.is_a_batch = None
     return part
+
+
+def complete_a_loss(machine: Machine, loss: Node) -> None:
+    """A loss that has kept the first axis of a batch has a value for each sample, whatever else is known of it."""
+    if machine.surveying or is_wide(loss.shape) or (loss.shape is not None and loss.shape[:1] != (None,)):
+        return
+    terms = upstream([loss], lambda node: node.inputs if _keeps_axes(node) else ())
+    has_rows = any(x.is_a_batch and (x.shape or x.op in _GIVING_AXES) for x in terms)
+    # Whoever averages another term has more than one sample.
+    averages = (x for x in terms if x.shape == () and x.op in ("mean", *LOSSES))
+    is_averaged_too = loss.shape and loss.is_a_batch is None and any(averages)
+    if (has_rows or is_averaged_too) and machine.supposes("shape", "a batch has several samples", loss):
+        loss.shape = (BATCH, *(loss.shape or ())[1:])
+
+
+def _keeps_axes(node: Node) -> bool:
+    return node.op in OPERATIONS and OPERATIONS[node.op].shape in (shapes.same, shapes.elementwise)
 
 
 def _name_the_rows(machine: Machine, node: Node) -> None:

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import ast
 
-from rlfix.analysis.interpreter.library import batches, settings, texts
+from rlfix.analysis.interpreter.library import batches, environments, settings, texts
 from rlfix.analysis.interpreter.library.special_methods import call_special
 from rlfix.analysis.interpreter.state.joining import MAX_OPTIONS, join, samples
 from rlfix.analysis.interpreter.state.machine import Machine
 from rlfix.analysis.model.arguments import Arguments
-from rlfix.analysis.model.calls import method_call
 from rlfix.analysis.model.sizes import known
 from rlfix.analysis.model.values import (
     ANY_KEY,
@@ -18,7 +17,6 @@ from rlfix.analysis.model.values import (
     NETWORK,
     NONE,
     NUMBER,
-    OBSERVATION,
     OTHER,
     UNKNOWN,
     Class,
@@ -27,7 +25,6 @@ from rlfix.analysis.model.values import (
     Either,
     External,
     Function,
-    Handle,
     Instance,
     Node,
     Plain,
@@ -42,7 +39,6 @@ from rlfix.analysis.model.values import (
 
 MAX_EXACT = 64
 UNROLLED = 4  # a loop over at most this many known items is followed in full
-TRANSITION = Handle("other", "transition")  # what a step of an environment gives
 
 
 def born(machine: Machine, sequence: Seq) -> Seq:
@@ -89,16 +85,12 @@ def unpack(machine: Machine, value: Value, count: int, starred: int | None) -> l
     if isinstance(value, Either):
         rows = [unpack(machine, option, count, starred) for option in value.options if option != NONE]
         return [join(machine, column) for column in zip(*rows, strict=True)]
-    if isinstance(value, Node) and machine.supposing and method_call(value.site, "step", "reset"):
-        return [machine.opaque([value]) for _ in range(count)]  # an environment gives one sample, or a batch
+    if parts := environments.unpacked(machine, value, count):
+        return parts
     if isinstance(value, Node) and machine.supposing and (value.kind == "unknown" or value.callee == NETWORK):
         return [
             some("list", [UNKNOWN]) if index == starred else batches.part_of(machine, value) for index in range(count)
         ]
-    if value == TRANSITION and count in (4, 5) and machine.supposes("shape", "an environment gives one reward a step"):
-        return [OBSERVATION, *[NUMBER] * (count - 2), OTHER]
-    if value == OBSERVATION and count == 2:  # with the information that gymnasium's reset adds
-        return [OBSERVATION, OTHER]
     content = content_of(machine, value)
     items = list(content.items)
     if starred is None and len(items) == count and (content.exact or content.length == count):

@@ -9,6 +9,7 @@ from rlfix.analysis.interpreter.library import (
     arrays,
     constructors,
     containers,
+    environments,
     layers,
     loaders,
     loop_calls,
@@ -178,7 +179,7 @@ def _method(machine: Machine, receiver: Value, name: str, arguments: Arguments) 
         _foreign(machine, arguments)
         if name == "reset":
             return OBSERVATION if machine.supposing else OTHER
-        return containers.TRANSITION if receiver == _ENVIRONMENT else receiver  # a file stands for its text too
+        return environments.TRANSITION if receiver == _ENVIRONMENT else receiver  # a file stands for its text too
     if texts.is_text(receiver):
         is_read = name in ("open", "read_text")
         return settings.opened(receiver) if is_read else texts.method(receiver, name, arguments) or TEXT

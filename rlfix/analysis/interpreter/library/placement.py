@@ -41,7 +41,11 @@ def common_device(machine: Machine, op: str, operands: Sequence[Node]) -> Place:
     if op == "getitem":
         return operands[0].device
     places = {node.device for node in operands if node.kind in ("tensor", "unknown")}
-    return "gpu" if "gpu" in places else agreed(places)
+    if "gpu" in places:
+        return "gpu"
+    # Beside a CPU tensor that has axes, the others are on the CPU too, or the operation raises.
+    has_to_be = any(x.kind == "tensor" and x.device == "cpu" and x.shape for x in operands)
+    return "cpu" if has_to_be and not machine.surveying else agreed(places)
 
 
 def place_given(machine: Machine, value: Value) -> Place:

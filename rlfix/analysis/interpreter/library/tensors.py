@@ -209,6 +209,8 @@ def backward(machine: Machine, roots: Value, gradients: Value | None, arguments:
         retains=retains if retains is not False else arguments.flag(3, "create_graph"),
         **{"towards": tuple(operands(machine, [arguments.named.get("inputs", NONE)])), **facts},
     )
+    for loss in () if event.gradients else event.roots:
+        batches.complete_a_loss(machine, loss)
     machine.emit(event)
 
 
