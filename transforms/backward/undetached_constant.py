@@ -93,7 +93,10 @@ def _retaining(call: Backward) -> list[Rewrite]:
 
 
 def _is_needed_by_another(training: Training, within: Backward, edges: Sequence[Edge]) -> bool:
-    """Whether another loss trains its own parameters through the very same operation."""
+    """Whether another loss, or this one for another agent, trains its own parameters through that very operation."""
+    for turn in (call for call in training.backwards if call.path == within.path):
+        if not training.purpose(turn) <= training.graph(turn).without(edges).keys():
+            return True
     for other in (call for call in training.backwards if call.path != within.path):
         graph, purpose = training.graph(other), training.purpose(other)
         if any(

@@ -128,7 +128,7 @@ def _can_take_it(user: Node, moved: set[Node]) -> bool:
         return user.op.startswith("math.")
     if user.op == "getitem" and user.inputs[0] in moved:
         return True  # indices may stay on the CPU
-    if user.device == "gpu":
+    if user.device == "gpu" or (user.op == "unknown" and is_a(user.site, ast.Attribute)):  # which computes nothing
         return True
     alike = {node.path for node in moved}
     others = (x for x in user.inputs if x not in moved and x.path not in alike)

@@ -5,7 +5,7 @@ and otherwise raise an error.
 
 The fix: the tensor is cast instead, as in `x.float()`. It stays on the GPU if it is there, and keeps its graph, as it
 would have on the CPU. If the source does not show that the argument is always a tensor, it goes through
-`torch.as_tensor` first.
+`torch.as_tensor` first. One that has to go to the GPU gets `.type()` with the constructor.
 
 When it will not edit: two cases fail on every device, and can be meant in two ways. rlfix gives advice, with both
 patches.
@@ -57,13 +57,15 @@ def _finding(facts: Facts, call: Site[ast.Call], package: str, cast: str) -> Fin
     torch, imports = ("", []) if is_always_a_tensor else syntax.torch_name(call)
     # `.cuda()` would take a tensor that is on cuda:1 to the current GPU.
     is_there = is_always_a_tensor and all(x.device == "gpu" for x in facts.source.tensors(given))
-    move = ["cuda"] if package == "torch.cuda" and not is_there else []
+    has_to_move = package == "torch.cuda" and not is_there
 
     def fix(*then: str) -> list[Change]:
         def transform(node: cst.Call) -> cst.BaseExpression:
             tensor = syntax.first_argument(node)
             tensor = tensor if is_always_a_tensor else syntax.call(f"{torch}.as_tensor", tensor)
-            return reduce(syntax.method, [cast, *then, *move], tensor)
+            if has_to_move:  # the constructor may be a variable, which names the CPU's type where there is no GPU
+                return reduce(syntax.method, then, syntax.method(tensor, "type", constructor.text))
+            return reduce(syntax.method, [cast, *then], tensor)
 
         return [Rewrite(call, transform), *imports]
 

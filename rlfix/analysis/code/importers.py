@@ -21,6 +21,7 @@ _DECORATED_CLASS = re.compile(r"^@(?!\S*dataclass).*\nclass ", re.M)
 _GPU = re.compile(
     r"""\.cuda\b(?!\.manual_seed)|['"]cuda|\.to\([^()]*device|import.*Accelerator|lightning|stable_baselines3"""
 )
+_SETS_A_DEFAULT = re.compile(r"set_default_(device|tensor_type)")
 _TENSORS = re.compile(r"torch|autograd|Variable|backward\(|\.cuda\(|\.numpy\(")
 
 
@@ -42,6 +43,7 @@ class Importers:
         self.with_decorated_classes = {path for path, text in texts.items() if _DECORATED_CLASS.search(text)}
         self._with_a_gpu = {path for path, text in texts.items() if _GPU.search(text)}
         self._with_cuda = {path for path in self._with_a_gpu if "cuda" in texts[path]}
+        self._with_a_default = {path for path in self._with_cuda if _SETS_A_DEFAULT.search(texts[path])}
         self._training = {path for path, text in texts.items() if ".backward(" in text}
         self._with_tensors = _closure((x for x, text in texts.items() if _TENSORS.search(text)), self._importers)
         self._above: dict[Path, frozenset[Path]] = {}
@@ -75,6 +77,10 @@ class Importers:
     def names_cuda(self, path: Path) -> bool:
         """Whether a program that uses the file has that word, and not only a device that may be the CPU."""
         return not self._with_cuda.isdisjoint(self.below(self.roots(path)))
+
+    def may_default_to_a_gpu(self, path: Path) -> bool:
+        """Whether a program that uses the file may have new tensors made there."""
+        return bool(self._with_a_default) and not self._with_a_default.isdisjoint(self.below(self.roots(path)))
 
     @property
     def names_a_gpu(self) -> bool:

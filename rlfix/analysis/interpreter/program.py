@@ -144,6 +144,8 @@ class Interpreter(Machine):
             self.reached.difference_update(self.functions)  # that its own script calls a function proves little
         everyone = self._everyone = [self.kept([]), *importers]
         self.has_unknown_caller = True
+        if self.project.importers([self.module.path]).may_default_to_a_gpu(self.module.path):
+            self.default_device = None
 
         def is_left(node: ast.AST) -> bool:
             if not any(node in x.reached for x in everyone):

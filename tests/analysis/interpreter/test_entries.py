@@ -257,6 +257,11 @@ def learn(env):
         rewards.append(reward)
     F.mse_loss(critic(torch.tensor(states))HOLE, torch.tensor(rewards)).backward()
 """
+PADDED = """\
+episode = [torch.zeros(4)HOLE, torch.ones(4).cuda()]
+start = random.randrange(9)
+torch.stack(episode[start : start + 8])
+"""
 CRITICS = """\
 REGISTRY = {}
 def register(cls):
@@ -306,6 +311,7 @@ PROGRAMS = {
     "a term beside one that is averaged": ({"train.py": HEAD + BESIDE_A_MEAN}, "RLF201", ".mean()"),
     "a CPU tensor times something unknown": ({"train.py": HEAD + SCALED}, "RLF501", ".cuda()"),
     "one unseen environment": ({"train.py": HEAD + UNSEEN_ENVIRONMENT}, "RLF202", ".squeeze(1)"),
+    "a window of a padded episode": ({"train.py": HEAD + PADDED}, "RLF501", ".cuda()"),
     "a draw from a list": ({"train.py": HEAD + REPLAY}, "RLF201", ".mean()"),
     "pictures from nowhere": ({"train.py": HEAD + PICTURES}, "RLF201", ".mean()"),
     "a ModuleDict's attribute": ({"train.py": HEAD + NAMED_LAYERS}, "RLF501", ", device=x.device"),

@@ -1,7 +1,7 @@
 """Sound programs, of kinds that real repositories have, in which the source alone must find nothing."""
 
 import pytest
-from support.editing import settings
+from support.editing import repaired, settings
 
 from rlfix.repair.engine import Engine, Request
 from rlfix.repair.rules.rule import Kind
@@ -152,6 +152,7 @@ class Agent(lightning.LightningModule):
     def training_step(self, batch, number):
         return batch.mean()
 """,
+    "another library's gather": "print(unseen.world().gather(np.ones(3), root=0))\n",
     "CPU indices beside GPU ones": """\
 def pick(table):
     return table.detach()[torch.arange(3), torch.ones(3).long().cuda()]
@@ -197,3 +198,9 @@ def test_an_old_read_of_a_loss_has_no_second_fault_where_numpy_gets_it(tmp_path)
     (tmp_path / "train.py").write_text(HEAD + program)
     result = Engine(Request([tmp_path], settings(), root=tmp_path.resolve())).check()
     assert [finding.code for finding in result.findings] == ["RLF404"]
+
+
+def test_a_default_device_may_be_set_in_another_file(tmp_path):
+    model = HEAD + "def shifted(x):\n    return x.detach().cuda() + torch.arange(4)\n"
+    program = f"{HEAD}import model\ntorch.set_default_device('cuda')\nunseen.train(model.shifted)\n"
+    assert repaired(program, tmp_path, others={"model.py": model}).codes == []

@@ -343,3 +343,21 @@ def test_the_device_is_imported_with_the_other_settings(repair, tmp_path, observ
 def test_layers_are_registered_where_the_optimizer_would_be_empty(runs, repair):
     result = repair(module("self.layers = [nn.Linear(4, 4), nn.Linear(4, 1)]", THROUGH_THE_LIST), runs)
     assert ("nn.ModuleList([" in result.drafts[0].text, result.exit_status) == (True, 0)
+
+
+def test_a_constructor_that_follows_the_machine_still_works_without_a_gpu(repair, tmp_path, observer):
+    choice = "Floats = torch.cuda.FloatTensor if torch.cuda.is_available() else torch.FloatTensor\n"
+    body = f"{choice}{LINEAR}train(net, lambda x: net(x * Floats(torch.ones(4))).pow(2).mean())\n"
+    (tmp_path / "train.py").write_text(HEAD + body)
+    right = observer.observe(tmp_path)
+    assert repair(body, runs=False).drafts
+    assert observer.observe(tmp_path).same_as(right)
+    assert replace(observer.observe(tmp_path, device="cuda"), devices=right.devices).same_as(right)
+
+
+def test_a_constant_becomes_a_buffer_beside_another_whatever_reads_the_layers(repair):
+    made = "self.layer = nn.Linear(4, 4)\nself.register_buffer('noise', torch.ones(4))\n"
+    made += "self.scale = torch.ones(4)\nfor part in self.modules():\n"
+    made += "    if isinstance(part, nn.Linear):\n        nn.init.ones_(part.weight)"
+    result = repair(module(made, "return self.layer(x) * self.scale + self.noise"), runs=False)
+    assert [finding.code for finding in result.findings] == ["RLF502"]

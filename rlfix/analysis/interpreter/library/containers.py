@@ -34,6 +34,7 @@ from rlfix.analysis.model.values import (
     Value,
     exactly,
     integer,
+    nodes_in,
     some,
 )
 
@@ -150,9 +151,9 @@ def item(machine: Machine, sequence: Seq, index: Value) -> Value:
     if isinstance(index, Seq) and index.kind == "slice":
         if content.exact and all(bound == NONE or integer(bound) for bound in index.items):
             return exactly(sequence.kind, content.items[slice(*map(integer, index.items))])
-        recent = integer(index.items[0]) != 0 and index.items[0] != NONE  # a tail may leave out every old item
-        are_weights = all(isinstance(x, Node) and x.op == "parameter" for x in content.items)  # none stands for another
-        part = some(sequence.kind, content.items[-1:] if recent and not are_weights else content.items)
+        is_a_tail = integer(index.items[0]) != 0 and index.items[0] != NONE  # it may leave out every old graph
+        has_graphs = any(x.graph is not False and x.op != "parameter" for x in nodes_in(sequence))
+        part = some(sequence.kind, content.items[-1:] if is_a_tail and has_graphs else content.items)
         part.filled_at = sequence.filled_at
         return born(machine, part)
     if position is not None and content.items and (content.exact or position in (0, -1)):

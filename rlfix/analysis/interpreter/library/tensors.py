@@ -40,6 +40,7 @@ from rlfix.analysis.model.values import (
     agreed,
     exactly,
     integer,
+    is_number,
     nodes_in,
     some,
 )
@@ -51,7 +52,7 @@ _STRIDED = ("expand", "expand_as", "t", "transpose", "permute")  # `contiguous` 
 _PARTS = 8  # the most results of `chunk` that are told apart
 _QUERIES = {"dim", "numel", "nelement", "ndimension", "is_contiguous", "data_ptr", "is_floating_point", "get_device"}
 # No other common object has these, so whatever is asked for one is a tensor.
-_TENSOR_ONLY = {"detach", "unsqueeze", "cpu", "gather", "clamp", "pow", "long", "contiguous", "permute", "view_as"}
+_TENSOR_ONLY = {"detach", "unsqueeze", "cpu", "clamp", "pow", "long", "contiguous", "permute", "view_as"}
 _TENSOR_ONLY |= {"expand_as", "type_as", "multinomial", "masked_fill", "log_softmax", "softmax", "index_select", "topk"}
 
 
@@ -224,7 +225,7 @@ def method(machine: Machine, tensor: Node, name: str, arguments: Arguments) -> V
         return read_out(machine, name, tensor)
     if name in MOVES or name in CASTS:
         return placement.convert(machine, tensor, name, arguments)
-    if tensor.kind == "unknown" and name not in _TENSOR_ONLY and not name.endswith("_"):
+    if tensor.kind == "unknown" and not _shows_a_tensor(name, arguments):
         result = machine.opaque(whole.all)
         result.device = tensor.device if name in OPERATIONS or name in ("max", "min") else None
         if name in _RESHAPES and not machine.surveying:  # an array's would give the same
@@ -259,6 +260,12 @@ def method(machine: Machine, tensor: Node, name: str, arguments: Arguments) -> V
         shape = shapes.sizes(arguments.positional) if name in ("new_zeros", "new_ones", "new_empty") else None
         return machine.node(name, shape=shape, dtype=tensor.dtype, device=tensor.device)
     return function(machine, name, whole)
+
+
+def _shows_a_tensor(method: str, arguments: Arguments) -> bool:
+    if method == "gather":  # MPI and accelerators have one too, which takes no axis
+        return is_number(arguments.get(0, "dim"))
+    return method in _TENSOR_ONLY or method.endswith("_")
 
 
 def function(machine: Machine, name: str, arguments: Arguments) -> Value:
