@@ -104,7 +104,8 @@ def _is_sound(facts: Facts, move: _Move, meeting: Stack) -> bool:
     uses, since = move.uses, move.tensor.time
     if uses.escape([move.tensor], since, move.takes_the_copy) or uses.escape(carried, since, lambda _: True):
         return False
-    if not all(_can_take_it(user, {move.tensor, *carried}) or _reads_a_copy(uses, user) for user in users):
+    moved = {move.tensor, *carried, *_padding(uses, users)}
+    if not all(_can_take_it(user, moved) or _reads_a_copy(uses, user) for user in users):
         return False
     return _stays_equal(facts, move, users, meeting)
 
@@ -119,6 +120,12 @@ def _carried(move: _Move) -> tuple[set[Node], list[Node]]:
             carried.add(user)
             users += move.uses.of(user)
     return carried, users
+
+
+def _padding(uses: Uses, users: list[Node]) -> set[Node]:
+    """Constants that are only joined with these tensors. The next pass moves them too."""
+    joined = (x for user in users if user.op in JOINS for x in user.inputs if not x.inputs and not x.graph)
+    return {x for x in joined if all(user.op in JOINS for user in uses.of(x))}
 
 
 def _can_take_it(user: Node, moved: set[Node]) -> bool:

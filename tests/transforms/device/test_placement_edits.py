@@ -322,6 +322,14 @@ def test_a_buffer_is_moved_once_if_the_rest_of_it_is_on_the_gpu(body, lines, rep
     assert replace(observer.observe(tmp_path, device="cuda"), devices=right.devices).same_as(right)
 
 
+def test_the_padding_of_a_buffer_follows_its_states(repair, tmp_path, observer):
+    body = replay().replace("(seen)", "(seen[[3, 2, 1, 0]])").replace("[], nn", "[(torch.ones(4), torch.ones(4))], nn")
+    (tmp_path / "train.py").write_text(HEAD + body)
+    right = observer.observe(tmp_path)
+    assert "torch.Tensor(seen[[3, 2, 1, 0]]).to(device)" in repair(body, runs=False).drafts[0].text
+    assert replace(observer.observe(tmp_path, device="cuda"), devices=right.devices).same_as(right)
+
+
 @pytest.mark.parametrize("doubt", [{"then": "seen *= 0.5"}, {"register": "gym.register('Own-v0', 'own:Own')"}], ids=str)
 def test_no_use_is_moved_while_the_buffer_would_still_hold_both_devices(doubt, repair):
     result = repair(replay(**doubt), runs=False)

@@ -41,6 +41,7 @@ from rlfix.analysis.model.values import (
     Table,
     Value,
     integer,
+    is_number,
     is_sequence,
     is_tensor,
     nodes_in,
@@ -204,6 +205,8 @@ def get_item(machine: Machine, owner: Value, index: Value) -> Value:
         method = machine.attribute(owner, "__getitem__")
         if isinstance(method, Bound) and isinstance(method.method, Function):
             return machine.call(method, Arguments([index]))
+    if isinstance(owner, Plain) and is_sequence(index, "list") and index.items and all(map(is_number, index.items)):
+        return machine.node("numpy.take", kind="array")  # only an array takes a list, and it gives a copy
     return OTHER if isinstance(owner, Plain | Const) else batches.part_of(machine, owner, index)
 
 
