@@ -5,8 +5,8 @@ Why it is wrong: `.grad` is `None` until a backward call reaches its tensor, and
 only with respect to tensors that require a gradient. A layer with `bias=False` has `None` for its bias.
 
 The fix: a statement that clears a gradient before `backward` is skipped while there is none. So is one that initialises
-a bias that does not exist. An update under `no_grad` is made in place. The input of `autograd.grad` gets
-`requires_grad_(True)` where it is made.
+a bias that does not exist. An update under `no_grad` is made in place, if no other variable holds the tensor. The input
+of `autograd.grad` gets `requires_grad_(True)` where it is made.
 
 When it will not edit: this rule needs a run. If a gradient is still `None` after `backward`, the loss does not reach
 its layer, and skipping it would hide that. rlfix gives advice at the layer.
@@ -28,7 +28,7 @@ from collections.abc import Iterator
 
 from rlfix.kit.code import AnySite, definition, is_a, last_name, variable
 from rlfix.kit.facts import FLOATS, NONE, Backward, Clear, Facts, Node, is_module, upstream
-from rlfix.kit.rule import Finding, Kind, Reading, Rewrite, Rule, Wrap, advice, cst, line_of, quoted, syntax
+from rlfix.kit.rule import Finding, Kind, Reading, Rewrite, Rule, Wrap, advice, as_advice, cst, line_of, quoted, syntax
 
 from ._in_a_run import latest, raised_in_a_run
 from ._lineage import given
@@ -86,7 +86,11 @@ def _of_a_new_tensor(gradient: AnySite, tensor: Node) -> Iterator[Finding]:
     if operator and [variable(x) for x in statement.node.targets] == [variable(update.node.left)]:
         fix = Rewrite(statement, lambda node: cst.AugAssign(node.targets[0].target, operator(), node.value.right))
         message = f"{quoted(statement)} puts a new tensor in the place of the leaf, so {quoted(gradient)} is None."
-        yield Finding(statement, message, Kind.SAFE, [fix], gradient)
+        finding = Finding(statement, message, Kind.SAFE, [fix], gradient)
+        if len({variable(x.node) for x in tensor.inputs[0].seen} - {None}) > 1:
+            other = "If not, start from a copy: x.detach().clone().requires_grad_()."
+            finding = as_advice(finding, "If the other variable that holds the leaf is to change too.", other)
+        yield finding
 
 
 def _of_an_input(facts: Facts, call: AnySite) -> Iterator[Finding]:

@@ -9,8 +9,8 @@ made them print.
 The fix: the value is put into the form that is asked for, and stays what it is. An array of objects becomes one of
 numbers. A tensor that is assigned to a parameter gets `nn.Parameter`.
 
-When it will not edit: this rule needs a run. A parameter is not replaced once an optimizer exists, nor by a tensor
-with a graph, since it would then no longer be trained.
+When it will not edit: this rule needs a run. A parameter is not replaced once an optimizer exists, nor by a tensor with
+a graph, since it would then no longer be trained. Nor is it in a program that may have frozen it.
 
 Example:
     - picks = torch.randint(0, 6, 3)
@@ -139,7 +139,8 @@ def _parameter(facts: Facts, failed: Applied) -> Iterator[Mend]:
     tensor = latest(facts, site)
     is_too_late = any(True for trace in facts.traces for _ in acts(trace, Built))
     is_of_weights = any(x.op == "parameter" for x in upstream(filter(None, [tensor]), lambda x: x.inputs))
-    if site and tensor and not is_too_late and not is_of_weights:
+    may_be_frozen = any(True for _ in facts.around(ast.Name, r"requires_grad|Embedding\.from_pretrained"))
+    if site and tensor and not (is_too_late or is_of_weights or may_be_frozen):
         nn, imports = syntax.package_name(site, "torch.nn")
         yield site, "a parameter", [Rewrite(site, lambda node: syntax.call(f"{nn}.Parameter", node)), *imports]
 

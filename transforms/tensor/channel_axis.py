@@ -8,7 +8,8 @@ scramble the pixels. A missing axis of one channel is added with `unsqueeze(1)`,
 beside the batch is taken off.
 
 When it will not edit: if no axis has the layer's number of channels, or the same line also gets inputs that fit, rlfix
-gives advice.
+gives advice. So it does if a layer for one channel gets up to four planes, which may be the colours or the stacked
+frames of one sample.
 
 Example:
       images = torch.randn(6, 8, 8, 3)
@@ -23,13 +24,26 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from rlfix.kit.facts import Applied, Facts, applied, is_proven
-from rlfix.kit.rule import Finding, Kind, Reading, Rewrite, Rule, Transform, advice, quoted, shape_text, syntax
+from rlfix.kit.rule import (
+    Finding,
+    Kind,
+    Reading,
+    Rewrite,
+    Rule,
+    Transform,
+    advice,
+    as_advice,
+    quoted,
+    shape_text,
+    syntax,
+)
 
 from ._lineage import constant, given, layer_of
 from ._sizes import has_one_layout, numbers_in, squeezed_batch
 
 _ERRORS = ("channels, but got", "-dimensional input for", "(batched) input to conv")
 _AXES = {"conv1d": 1, "conv2d": 2, "conv3d": 3}
+_USUAL_CHANNELS = (2, 3, 4)
 
 
 def find(facts: Facts) -> Iterator[Finding]:
@@ -55,7 +69,11 @@ def _finding(facts: Facts, call: Applied, shape: tuple[int | str | None, ...], w
     message = f"{quoted(site) if site else 'The input'} is {shape_text(shape)}, and {call.op} takes {takes} on axis 1."
     transform = _rearranged(shape, wanted, _AXES[call.op])
     if site and transform and has_one_layout(facts, site, shape):
-        return Finding(site, message, Kind.SAFE, [Rewrite(site, transform)], call.site)
+        finding = Finding(site, message, Kind.SAFE, [Rewrite(site, transform)], call.site)
+        if wanted == 1 and len(shape) == _AXES[call.op] + 1 and shape[0] in _USUAL_CHANNELS:
+            other = f"If it is one sample with {shape[0]} channels, make the layer fit."
+            return as_advice(finding, "If its first axis is the batch.", other)
+        return finding
     channels = given(layer, 0, "in_channels") if len(shape) == _AXES[call.op] + 2 and not transform else None
     resized = [Rewrite(channels, syntax.becomes(str(found)))] if channels else []
     choices = Reading("If the input is right, make the layer fit.", resized), "Otherwise rearrange the input."

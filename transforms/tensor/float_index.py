@@ -9,7 +9,8 @@ The fix: the tensor is made as int64. If it is also used as floats, it gets `.lo
 When it will not edit: `.long()` cuts off fractions without a word.
 - If a run shows fractions, or the tensor has a graph or was drawn at random, rlfix gives advice. So it does if the
   cross-entropy has only one output to choose from.
-- If the floats were computed, or go into an embedding, and their values are not known, rlfix waits for a run.
+- If the floats were computed, go into an embedding or stand in brackets, and their values are not known, rlfix waits
+  for a run. Negative numbers in brackets would count from the end, and get advice.
 - If floats of zeros and ones stand in brackets, they may be meant as a mask, and rlfix gives advice with both patches.
 
 Example:
@@ -69,7 +70,9 @@ def _finding(facts: Facts, case: Mistyped) -> Finding | None:
         return advice(site, message, "Make it with dtype=torch.long.", symptom=symptom)
     if not span and any(x.op in ("div", "div_") and x.inputs[0].dtype not in FLOATS for x in origins):
         return None  # an old integer division, which RLF408 repairs
-    is_known = bool(span) or all(_is_whole(x) or (_is_read_in(x) and case.operation.op != "embedding") for x in origins)
+    is_in_brackets = case.role == "index" and case.operation.op in ("getitem", "setitem_")
+    is_plain = not is_in_brackets and case.operation.op != "embedding"
+    is_known = bool(span) or all(_is_whole(x) or (_is_read_in(x) and is_plain) for x in origins)
     finding = Finding(site, message, safe_if(is_known), found[1], symptom)
     if node.graph or (not span[2] if span else any(x.op in _FRACTIONS for x in origins)):
         rounded = Rewrite(site, lambda x: syntax.method(syntax.method(x, "round"), "long"))
@@ -80,11 +83,12 @@ def _finding(facts: Facts, case: Mistyped) -> Finding | None:
         choice = "For two classes, use binary_cross_entropy_with_logits, or give the network two outputs."
         because = "With one output, this loss is always zero."
         return as_advice(finding, "Only cast it.", choice, _NOT_CLASSES, because=because)
-    return (
-        _or_a_mask(finding, case, site)
-        if case.role == "index" and case.operation.op in ("getitem", "setitem_")
-        else finding
-    )
+    if is_in_brackets and span and span[0] < 0:
+        because = f"Its values start at {span[0]:g}."
+        return as_advice(
+            finding, "Count the negative ones from the end.", "Or shift them to start at 0.", because=because
+        )
+    return _or_a_mask(finding, case, site) if is_in_brackets else finding
 
 
 def _is_whole(maker: Node) -> bool:
@@ -110,7 +114,7 @@ def _or_a_mask(finding: Finding, case: Mistyped, site: AnySite) -> Finding:
     )
     owner, index = case.operation.inputs[0].shape, case.operand.node.shape
     is_other_size = bool(span and owner and index) and owner is not None and owner[: len(index or ())] != index
-    if is_paired or is_other_size or (span and (span[0] < 0 or span[1] > 1)):
+    if is_paired or is_other_size or (span and span[1] > 1):
         return finding
     mask = Reading("Use it as a mask.", [Rewrite(case.operand.site or site, syntax.calling("bool"))])
     return as_advice(finding, "Use it as positions.", mask, because="It may be meant as a mask.")

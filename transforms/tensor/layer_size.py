@@ -3,8 +3,8 @@
 Why it is wrong: `nn.Linear` multiplies along the last axis, which must have `in_features` elements.
 
 The fix: if the features of each sample are all there, but on several axes, the input gets `.flatten(1)`. If a flatten
-has taken in the axis of the batch, it is made to keep that axis. A vector that goes into a layer with one input becomes
-a column, once a run or a traceback shows the error.
+has taken in the axis of the batch, it is made to keep that axis. A vector that goes into `nn.Linear(1, ...)` becomes a
+column, once a run or a traceback shows the error. If that 1 is computed, it may be wrong, and rlfix gives advice.
 
 When it will not edit: if the numbers really differ, either the layer or what comes before it may be wrong. rlfix gives
 advice at the layer, with the size that would fit. The source does not show the sizes after a pooling layer.
@@ -23,7 +23,20 @@ from collections.abc import Iterator
 
 from rlfix.kit.code import AnySite, is_a, method_call
 from rlfix.kit.facts import Applied, Facts, Node, applied, element_count, failures, is_proven, upstream
-from rlfix.kit.rule import Change, Finding, Kind, Reading, Rewrite, Rule, advice, cst, quoted, safe_if, syntax
+from rlfix.kit.rule import (
+    Change,
+    Finding,
+    Kind,
+    Reading,
+    Rewrite,
+    Rule,
+    advice,
+    as_advice,
+    cst,
+    quoted,
+    safe_if,
+    syntax,
+)
 
 from ._in_a_run import unbatched_input
 from ._lineage import constant, elementwise_from, given, layer_of
@@ -62,7 +75,10 @@ def _of_a_call(facts: Facts, call: Applied) -> Iterator[Finding]:
         return
     elif site and wanted == 1 and features.rank == 1 and has_one_rank(facts, site, 1):
         column = Rewrite(site, syntax.calling("unsqueeze", "1"))
-        yield Finding(site, f"{message} It needs a column.", safe_if(call.error), [column], call.site)
+        finding = Finding(site, f"{message} It needs a column.", safe_if(call.error), [column], call.site)
+        resized = Reading("If it is one sample, make the layer fit.", _resized(layer, found))
+        is_meant = is_a(given(layer, 0, "in_features"), ast.Constant)
+        yield finding if is_meant else as_advice(finding, "If it has a number for each sample.", resized)
         return
     yield _advice(layer or call.site, message, _resized(layer, found), call.site)
 

@@ -8,7 +8,8 @@ key differs by `module.`, that is taken off, or the weights are loaded into the 
 one network among its entries, that entry is loaded.
 
 When it will not edit: other differences between the keys mean another network, and `strict=False` would leave it
-untrained. If the dict of weights is itself used as a network, rlfix gives advice.
+untrained. If the dict of weights is itself used as a network, or another entry of a checkpoint may be a network too,
+rlfix gives advice.
 
 Example:
       target = nn.Linear(4, 1)
@@ -26,7 +27,7 @@ from collections.abc import Iterator
 
 from rlfix.kit.code import AnySite, Site, call_of, is_a, later_uses, method_call, traced_back, unused_name, variable
 from rlfix.kit.facts import Facts, Instance, Seq, is_module
-from rlfix.kit.rule import Finding, Kind, Rewrite, Rule, advice, cst, quoted, syntax
+from rlfix.kit.rule import Finding, Kind, Reading, Rewrite, Rule, advice, cst, quoted, syntax
 
 from ._lineage import given
 
@@ -34,6 +35,7 @@ _OF_A_PATH = ("dict-like, got <class 'str'>", "dict-like, got <class 'pathlib.")
 _OF_THE_KEYS = "Unexpected key(s) in state_dict"
 _OF_THE_DICT = ("OrderedDict' object has no attribute", "OrderedDict' object is not callable")
 _OF_THE_NETWORK = ("state_dict", "model", "model_state_dict", "net")  # these name no other network than the only one
+_NO_NETWORK = re.compile(r"(optim|sched|scaler).*|(epoch|step|iter|iteration|episode|loss|acc|args|config)s?$")
 _PREFIX = "module."
 
 
@@ -107,12 +109,18 @@ def _of_a_checkpoint(call: AnySite, weights: AnySite, error: str) -> Iterator[Fi
     """The weights are one entry of a dict, beside the optimizer's and the epoch. Loading them checks every key."""
     found = re.search(r"Unexpected key\(s\) in state_dict: (.*)", error)
     entries = _keys(found[1] if found else "")
-    networks = [key for key in entries if re.search("state_dict|model|net", key) and not re.search("optim|sched", key)]
-    if len(networks) == 1 and networks[0] in _OF_THE_NETWORK and not any("." in key for key in entries):
-        message = f"{quoted(weights)} is a whole checkpoint, which has the weights under `{networks[0]}`."
-        yield Finding(
-            weights, message, Kind.SAFE, [Rewrite(weights, syntax.indexing(syntax.string(call, networks[0])))], call
-        )
+    networks = sorted(key for key in entries if not _NO_NETWORK.search(key))
+    if any("." in key for key in entries) or not any(key in _OF_THE_NETWORK for key in networks):
+        return
+    message = f"{quoted(weights)} is a whole checkpoint, which has the weights under one of its keys."
+    readings = [
+        Reading(f"If they are `{key}`.", [Rewrite(weights, syntax.indexing(syntax.string(call, key)))])
+        for key in networks
+    ]
+    if len(readings) == 1:
+        yield Finding(weights, message, Kind.SAFE, readings[0].fix, call)
+    else:
+        yield advice(weights, message, *readings, symptom=call)
 
 
 def _keys(listed: str) -> set[str]:

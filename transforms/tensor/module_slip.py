@@ -6,7 +6,8 @@ functions of `nn.functional`.
 
 The fix: the comma is removed, the method is renamed, or the function becomes its layer.
 
-When it will not edit: this rule needs a run. A method that is called by its name is not renamed.
+When it will not edit: this rule needs a run. A method is not renamed if it is called by its name, or is one of several
+that are named like `forward`, or has a longer name such as `forward_value`.
 
 Example:
     - activation = nn.Tanh(),
@@ -70,7 +71,8 @@ def _of_a_misspelling(facts: Facts, failed: Applied) -> Iterator[Finding]:
     classes = (x for x in facts.every(ast.ClassDef) if f"[{x.node.name}]" in failed.error)
     for cls in classes:
         methods = {x.name: cls.at(x) for x in cls.node.body if isinstance(x, ast.FunctionDef)}
-        for name in get_close_matches("forward", methods, n=1, cutoff=0.8):
+        alike = get_close_matches("forward", methods, cutoff=0.8)
+        for name in alike if len(alike) == 1 and len(alike[0]) <= len("forward") + 1 else ():
             method = methods[name]
             is_used = any(last_name(x.node) == name for x in facts.every(ast.Attribute, name))
             if (match := re.match(rf"def\s+({name})", method.text)) and not is_used:

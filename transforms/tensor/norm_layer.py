@@ -7,8 +7,8 @@ The fix: the norm gets the width of the layer before it, or the class that fits 
 sequence, `(N, T, C)`, are swapped onto axis 1 for the norm, and back again.
 
 When it will not edit: this rule needs a run. If the norm does not directly follow a layer that is made in the same
-function, the report shows where each got its size. So it does if a later layer takes the norm's width, or if the
-norm is used twice, since something else is then wrong.
+function, the report shows where each got its size. The width changes only if the norm is used once, and is made between
+two layers that agree on another width. Otherwise a layer may be wrong or left out, and rlfix gives advice.
 
 Example:
     - hidden = nn.Sequential(nn.Linear(4, 4), nn.BatchNorm2d(4))
@@ -24,8 +24,8 @@ import ast
 from collections.abc import Iterator
 
 from rlfix.kit.code import AnySite, is_a, places_in, variable
-from rlfix.kit.facts import Applied, Facts, Node, applied, element_count
-from rlfix.kit.rule import Finding, Kind, Rewrite, Rule, cst, quoted, syntax
+from rlfix.kit.facts import Applied, Facts, Node, applied
+from rlfix.kit.rule import Finding, Kind, Rewrite, Rule, as_advice, cst, quoted, syntax
 
 from ._in_a_run import raised_in_a_run, sizes, unbatched_input
 from ._lineage import elementwise_from, ends_in_features, given, layer_of
@@ -62,20 +62,22 @@ def _of_the_width(facts: Facts, failed: Applied) -> Iterator[Finding]:
     argument = given(norm, 0, "num_features")
     if not (norm and layer and wanted and argument) or layer.scope is not norm.scope or layer.start > norm.start:
         return
-    if _is_right_elsewhere(facts, failed, norm, width):
-        return
     rebound = (x for part in wanted.walk() if variable(part.node) for x in places_in(layer.scope).rebindings(part))
     if not any(layer.start < x.start < norm.start for x in rebound):
         message = f"{quoted(norm)} follows {quoted(layer)}, which gives {sizes(features)[1]} channels."
-        yield Finding(norm, message, Kind.SAFE, [Rewrite(argument, syntax.becomes(wanted.text))], failed.site)
+        finding = Finding(norm, message, Kind.SAFE, [Rewrite(argument, syntax.becomes(wanted.text))], failed.site)
+        other = "If the norm is right, the layer before it is wrong, or a layer is left out."
+        is_outvoted = _is_outvoted(facts, failed, layer, norm)
+        yield finding if is_outvoted else as_advice(finding, "If the layer is right, make the norm fit.", other)
 
 
-def _is_right_elsewhere(facts: Facts, failed: Applied, norm: AnySite, width: int) -> bool:
-    """Then it is the layer before it that is wrong, or the norm that is called, or a `flatten` is missing."""
+def _is_outvoted(facts: Facts, failed: Applied, layer: AnySite, norm: AnySite) -> bool:
+    """Whether the next layer that is made after `layer` follows the norm, and takes the width that `layer` gives."""
     uses = {x.site for x in applied(facts.source, "batch_norm") if layer_of(facts, x.inputs[1:]) is norm}
-    weights = (x for trace in facts.traces for x in trace.parameters if x.site and x.site.scope is norm.scope)
-    is_taken = any(sizes(x)[1:2] == (width,) and x.site and x.site.start > norm.start for x in weights)
-    return uses != {failed.site} or is_taken or element_count(sizes(failed.inputs[0])[1:]) == width
+    weights = (x for trace in facts.traces for x in trace.parameters if len(sizes(x)) > 1)
+    later = [(x.site.start, sizes(x)[1]) for x in weights if x.site and x.site.scope is norm.scope]
+    start, width = min((x for x in later if x[0] > layer.start), default=(0, None))
+    return uses == {failed.site} and start > norm.start and width == sizes(failed.inputs[0])[1]
 
 
 def _with_channels_first(call: cst.Call) -> cst.BaseExpression:

@@ -11,7 +11,8 @@ The fix: the call is spelled for what it really gets.
 - `torch.float32` for `np.float32` where PyTorch takes the type, and the other way round.
 
 When it will not edit: this rule needs a run, and the expression must have got only tensors, or only arrays. `np.std`
-and a tensor's `std` divide by different numbers, so that is left alone.
+and a tensor's `std` divide by different numbers, so that is left alone. The `copy` of a tensor with a graph gets
+advice, since it may be meant as a constant.
 
 Example:
     - inputs = states.view(states.size[0], 4)
@@ -27,7 +28,7 @@ from collections.abc import Iterator
 
 from rlfix.kit.code import AnySite, Site, call_of, is_a, last_name, method_call, operands_of, variable
 from rlfix.kit.facts import CASTS, Applied, Facts, Node
-from rlfix.kit.rule import Finding, Kind, Rewrite, Rule, Transform, cst, quoted, syntax
+from rlfix.kit.rule import Finding, Kind, Reading, Rewrite, Rule, Transform, as_advice, cst, quoted, syntax
 
 from ._converting import METHODS
 from ._in_a_run import raised_in_a_run
@@ -62,7 +63,15 @@ def find(facts: Facts) -> Iterator[Finding]:
         if owner and transform:
             what = "a tensor" if _is_only(facts, owner, "tensor") else "a NumPy array"
             message = f"{quoted(owner)} is {what}, for which {quoted(site)} is spelled otherwise."
-            yield Finding(site, message, Kind.SAFE, [Rewrite(site, transform)], failed.site)
+            finding = Finding(site, message, Kind.SAFE, [Rewrite(site, transform)], failed.site)
+            if method_call(site, "copy") and any(x.graph for x in facts.tensors(owner)):
+                constant = Reading("If it is a constant.", [Rewrite(site, _detached_clone)])
+                finding = as_advice(finding, "If gradients are to flow through the copy.", constant)
+            yield finding
+
+
+def _detached_clone(call: cst.Call) -> cst.BaseExpression:
+    return syntax.method(syntax.method(syntax.receiver(call), "detach"), "clone")
 
 
 def _converted_twice(facts: Facts, failed: Applied) -> Iterator[Finding]:

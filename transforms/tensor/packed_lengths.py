@@ -6,8 +6,8 @@ longest sequence first, unless it is told to sort them.
 The fix: the lengths get `.cpu()`, or the call gets `enforce_sorted=False`. A recurrent layer and `pad_packed_sequence`
 then give their results in the batch's own order.
 
-When it will not edit: only a run or a traceback shows that the lengths are not sorted. If the program sorts anything in
-that function, or takes the packed data out, it may rely on an order, and rlfix gives advice.
+When it will not edit: only a run or a traceback shows that the lengths are not sorted. If the program sorts anything,
+or takes the packed data out, it may rely on an order, and rlfix gives advice.
 
 Example:
       steps, lengths = torch.randn(2, 3, 4).cuda(), torch.tensor([3, 2]).cuda()
@@ -22,7 +22,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from rlfix.kit.code import AnySite, Site, has_stars, is_a, last_name
+from rlfix.kit.code import AnySite, Site, has_stars, last_name
 from rlfix.kit.facts import Applied, Facts, is_proven
 from rlfix.kit.rule import Finding, Kind, Rewrite, Rule, as_advice, quoted, syntax
 
@@ -42,7 +42,7 @@ def find(facts: Facts) -> Iterator[Finding]:
             message = f"{quoted(lengths)} is on the GPU, and {name} takes its lengths from the CPU."
             yield Finding(lengths, message, Kind.SAFE, [Rewrite(lengths, syntax.calling("cpu"))], call)
         if facts.raised_at(call, *_UNSORTED) and not given(call, _SORTED_AT[name], "enforce_sorted"):
-            yield _unsorted(call)
+            yield _unsorted(facts, call)
 
 
 def _is_on_the_gpu(facts: Facts, lengths: AnySite) -> bool:
@@ -52,10 +52,10 @@ def _is_on_the_gpu(facts: Facts, lengths: AnySite) -> bool:
     return is_shown and is_proven(facts, Applied("", (), (lengths,)))
 
 
-def _unsorted(call: Site[ast.Call]) -> Finding:
+def _unsorted(facts: Facts, call: Site[ast.Call]) -> Finding:
     fix = Rewrite(call, lambda node: syntax.with_keyword(node, "enforce_sorted", "False"))
     finding = Finding(call, "These sequences are not sorted by their length, as packing expects.", Kind.SAFE, [fix])
-    sorts = any(is_a(x, ast.Call) and "sort" in last_name(x.node.func) for x in call.scope.walk())
+    sorts = any("sort" in last_name(x.node.func) for x in facts.every(ast.Call, containing="sort"))
     if sorts or not all(isinstance(use.parent.node, ast.Call) for use in uses_of(call)):
         return as_advice(finding, "Let torch sort them.", "Or sort the batch and its targets, the longest first.")
     return finding

@@ -5,7 +5,8 @@ Programs often wrap it only if there are several GPUs.
 
 The fix: the network is reached by `getattr(model, "module", model)`, which works with a wrapper and without one.
 
-When it will not edit: this rule needs a run or a traceback, since the wrapping depends on the machine.
+When it will not edit: this rule needs a run or a traceback, since the wrapping depends on the machine. A method that is
+called past `DistributedDataParallel` gets advice, since gradients through it are not averaged between processes.
 
 Example:
     - weights = net.module.state_dict()
@@ -20,9 +21,9 @@ import ast
 import re
 from collections.abc import Iterator
 
-from rlfix.kit.code import AnySite, is_a, variable
+from rlfix.kit.code import AnySite, is_a, method_call, variable
 from rlfix.kit.facts import Facts, is_module
-from rlfix.kit.rule import Finding, Kind, Rewrite, Rule, quoted, syntax
+from rlfix.kit.rule import Finding, Kind, Rewrite, Rule, as_advice, quoted, syntax
 
 _UNWRAPPED, _WRAPPED = "object has no attribute 'module'", "DataParallel' object has no attribute"
 
@@ -39,7 +40,11 @@ def find(facts: Facts) -> Iterator[Finding]:
             continue
         if facts.raised(_WRAPPED) and _is_a_network(facts, owner):
             message = f"{quoted(owner)} is a wrapper, and `{name[1]}` belongs to the network within it."
-            yield Finding(use, message, Kind.SAFE, [_inner(owner, owner)])
+            finding = Finding(use, message, Kind.SAFE, [_inner(owner, owner)])
+            if facts.raised("DistributedDataParallel") and method_call(use.parent, name[1]):
+                other = "To train through it, call it from `forward`, so that the processes average their gradients."
+                finding = as_advice(finding, "If nothing is trained through it.", other)
+            yield finding
         elif name[1] == "module" and _is_a_network(facts, owner):
             yield Finding(use, f"{quoted(owner)} is not wrapped here.", Kind.SAFE, [_inner(use, owner)])
 

@@ -5,8 +5,9 @@ Why it is wrong: `mm` takes two matrices, `bmm` two batches of matrices, and `do
 The fix: `mm` and `dot` become `matmul`, if the inner sizes agree. In `bmm`, a batch of vectors becomes a batch of rows
 or of columns.
 
-When it will not edit: this rule needs a run. `dot` of two tensors of one shape once flattened both, and a square matrix
-in `bmm` may be one for the whole batch. Both get advice.
+When it will not edit: this rule needs a run. `dot` of two matrices once flattened both, `mm` of two vectors may be
+meant as their outer product, and `bmm` of two matrices as a product for each row. A square matrix in `bmm` may be one
+for the whole batch. These get advice.
 
 Example:
     - scores = torch.mm(states, net.weight[0])
@@ -28,6 +29,11 @@ from ._in_a_run import raised_in_a_run, sizes
 from ._sizes import has_one_rank, squeezed_batch
 
 _ERRORS = ("must be a matrix", "must be a 3D tensor", "1D tensors expected", "matrices expected, got")
+_OTHER_PRODUCTS = {
+    "dot": "For the sum of all products, write (a * b).sum().",
+    "mm": "For the product of each element with each, write torch.outer(a, b).",
+    "bmm": "For a product for each row, write (a * b).sum(1).",
+}
 
 
 def find(facts: Facts) -> Iterator[Finding]:
@@ -38,10 +44,11 @@ def find(facts: Facts) -> Iterator[Finding]:
         left, right = map(sizes, call.inputs)
         message = f"{quoted(call.site)} gets {shape_text(left)} and {shape_text(right)}, which {call.op} does not take."
         readings = list(_readings(facts, call, left, right)) if left and right else []
-        if len(readings) == 1 and not (call.op == "dot" and left == right):
+        is_open = len(left) == len(right) and (call.op == "dot" or len(left) < 3)
+        if len(readings) == 1 and not is_open:
             yield Finding(call.site, message, Kind.SAFE, readings[0].fix)
         elif readings:
-            other = ["For the sum of all products, write (a * b).sum()."] * (call.op == "dot")
+            other = [_OTHER_PRODUCTS[call.op]] if is_open and call.op in _OTHER_PRODUCTS else []
             yield advice(call.site, message, *readings, *other)
 
 

@@ -6,8 +6,9 @@ Why it is wrong: the state has an axis for the layers even if there is only one,
 The fix: a fresh state is made in the shape that the layer takes. A computed state of a single layer gets
 `.unsqueeze(0)`. An input with two axes gets the one that its state shows to be missing.
 
-When it will not edit: this rule needs a run. A computed state for several layers could go to the first or to all, and
-a state with more layers than the layer has may mean that `num_layers` was forgotten. Both get advice.
+When it will not edit: this rule needs a run. A computed state for several layers could go to the first or to all, and a
+state with more layers than the layer has may mean that `num_layers` was forgotten. Both get advice. So do several rows
+beside a state for one sequence, since they may be its steps or separate samples.
 
 Example:
       rnn = nn.GRU(4, 4, batch_first=True)
@@ -26,7 +27,7 @@ from dataclasses import dataclass
 
 from rlfix.kit.code import AnySite, Site, class_of, definition, is_a, keyword, variable, writes
 from rlfix.kit.facts import Facts, Instance, Node, Seq, nodes_in
-from rlfix.kit.rule import Change, Finding, Kind, Rewrite, Rule, advice, quoted, shape_text, syntax
+from rlfix.kit.rule import Change, Finding, Kind, Rewrite, Rule, advice, as_advice, quoted, shape_text, syntax
 
 from ._in_a_run import factory_of, latest, raised_in_a_run, size_arguments, sizes
 from ._lineage import constant, given, uses_of
@@ -112,7 +113,11 @@ def _of_the_input(facts: Facts, call: _Call) -> Finding:
             call.sequence, message, "Give it axes for the batch, the steps and the features.", symptom=call.site
         )
     fix = Rewrite(call.sequence, syntax.calling("unsqueeze", str(axis)))
-    return Finding(call.sequence, message, Kind.SAFE, [fix], call.site)
+    finding = Finding(call.sequence, message, Kind.SAFE, [fix], call.site)
+    if axis == call.batch_axis and shape[0] > 1:
+        other = "If they are separate samples, give them an axis for one step, and make a state for each."
+        return as_advice(finding, "If its rows are the steps of one sequence.", other)
+    return finding
 
 
 def _of_the_state(facts: Facts, call: _Call) -> Iterator[Finding]:

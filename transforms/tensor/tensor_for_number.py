@@ -7,7 +7,8 @@ The fix: a tensor of one element gets `.item()` where it is rounded, formatted o
 that gets several elements becomes that of `torch`. `x.item()` of a number becomes `x`, or `float(x)` if it may also be
 a tensor.
 
-When it will not edit: this rule needs a run. A tensor with several elements is not made into one number.
+When it will not edit: this rule needs a run. A tensor with several elements is not made into one number. `round` of a
+tensor whose graph may still be needed gets advice, since a number has no gradient.
 
 Example:
       loss = net(states).mean()
@@ -24,8 +25,8 @@ from collections.abc import Iterator
 from functools import partial
 
 from rlfix.kit.code import AnySite, call_of, definition, is_a, method_call, own_parts
-from rlfix.kit.facts import Applied, Facts, element_count, is_tensor, is_wide
-from rlfix.kit.rule import Finding, Kind, Rewrite, Rule, cst, quoted, syntax
+from rlfix.kit.facts import Applied, Backward, Facts, element_count, is_tensor, is_wide, upstream
+from rlfix.kit.rule import Finding, Kind, Rewrite, Rule, as_advice, cst, quoted, syntax
 
 from ._in_a_run import raised_in_a_run
 from ._lineage import given, uses_of
@@ -45,7 +46,11 @@ def find(facts: Facts) -> Iterator[Finding]:
             is_formatted = failed.raised(_OF_A_FORMAT) and not any(x.shape for x in tensors)
             if tensors and all(element_count(x.shape) == 1 for x in tensors) and not is_formatted:
                 fix = Rewrite(site, syntax.calling("item"))
-                yield Finding(site, f"{quoted(site)} is a tensor, and no number.", Kind.SAFE, [fix], failed.site)
+                finding = Finding(site, f"{quoted(site)} is a tensor, and no number.", Kind.SAFE, [fix], failed.site)
+                if failed.raised(_OF_ROUND) and _may_be_learned_from(facts, site):
+                    other = "To learn from it, leave out the rounding, which has no gradient."
+                    finding = as_advice(finding, "If it is only reported, or is a constant.", other)
+                yield finding
     for call in (x.site for x in raised_in_a_run(facts, _OF_MATH)):
         package, _, name = facts.callee(call).partition(".")
         tensors = facts.tensors(only) if (only := given(call, 0, "")) and not given(call, 1, "") else []
@@ -56,6 +61,14 @@ def find(facts: Facts) -> Iterator[Finding]:
         if (read := call_of(failed.site)) and (number := method_call(read, "item")):
             fix = Rewrite(read, partial(_as_a_number, is_always_one=_is_never_a_tensor(facts, number)))
             yield Finding(number, f"{quoted(number)} is a number already.", Kind.SAFE, [fix], failed.site)
+
+
+def _may_be_learned_from(facts: Facts, site: AnySite) -> bool:
+    """Not if it is printed, or comes from a loss that has had its backward call."""
+    is_printed = any(is_a(x, ast.JoinedStr) or facts.callee(x) == "print" for x in site.ancestors())
+    losses = {root for trace in facts.traces for call in trace.every(Backward) for root in call.roots}
+    live = [x for x in facts.tensors(site) if x.graph]
+    return bool(live) and not is_printed and losses.isdisjoint(upstream(live, lambda x: x.inputs if x.graph else ()))
 
 
 def _is_never_a_tensor(facts: Facts, site: AnySite) -> bool:

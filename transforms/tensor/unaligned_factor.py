@@ -7,8 +7,8 @@ The fix: a factor or a mask gets axes of size one at its end, so that it scales 
 expanded to a matrix with as many rows, and one with a number for each channel of some images. A sum that starts as a
 single zero cannot grow in place, so its `+=` becomes `+`.
 
-When it will not edit: this rule needs a run. In a sum or a difference, beside a matrix, or beside log-probabilities,
-the larger tensor may lack a `gather`, a `max` or a `sum` instead. rlfix then gives advice.
+When it will not edit: this rule needs a run. In a sum or a difference, beside a matrix, or beside log-probabilities or
+a linear layer's outputs, the larger tensor may lack a `gather`, a `max` or a `sum` instead. rlfix then gives advice.
 
 Example:
       steps, mask = torch.randn(6, 5, 4), torch.ones(6, 5)
@@ -27,7 +27,7 @@ from rlfix.kit.facts import FLOATS, Applied, Facts, Node, element_count, upstrea
 from rlfix.kit.rule import Finding, Kind, Rewrite, Rule, as_advice, cst, quoted, shape_text, syntax
 
 from ._in_a_run import latest, raised_in_a_run, sizes
-from ._lineage import REDUCTIONS, constant, elementwise_from, given
+from ._lineage import REDUCTIONS, constant, elementwise_from, ends_in_features, given, makers
 from ._sizes import SIZE_ERRORS, has_one_rank, squeezed_batch
 
 _SCALING = ("mul", "div", "mul_", "div_")
@@ -108,8 +108,10 @@ def _finding(call: Applied, site: AnySite, small: Node, large: Node, shape: tupl
     finding = Finding(site, message, Kind.SAFE, [Rewrite(site, transform)], call.site)
     span = call.spans.get(small)
     is_a_factor = small.dtype in FLOATS or (span is not None and span[0] >= 0 and span[1] <= 1)
-    history = upstream([large], _of_the_same_shape)
+    history = list(upstream([large], _of_the_same_shape))
     are_scores = any("log" in x.op or "softmax" in x.op or x.callee == "log_prob" for x in history)
+    if added < 3:  # with more, they are the pixels of an image
+        are_scores |= any(ends_in_features(maker) for x in history for maker in makers(x))
     if set(sizes(small)[1:]) & set(shape[-added:]):  # as the queries and the keys of an attention do
         return as_advice(finding, "Apply it along the first axes.", "Or give it an axis of size one further in front.")
     is_a_mask = small.dtype == "bool" and call.op in _MASKING and call.op != "where"

@@ -42,6 +42,9 @@ UNTOUCHED = [
     "net(states).topk(1) + 1",
     "labels = actions.clone()\nlabels[returns > 0] = returns[returns > 0]",
     "class M(nn.Module):\n    def forwards(self, x):\n        return x\nM().forwards(states)\nM()(states)",
+    "class DistributedDataParallel(nn.DataParallel): ...\nDistributedDataParallel(net).reset_parameters()",
+    "def pack(x, lengths):\n    return nn.GRU(4, 2)(nn.utils.rnn.pack_padded_sequence(x, lengths))\n"
+    "lengths = torch.tensor([2, 3])\npack(states.view(3, 2, 4)[:, lengths.argsort(descending=True)], lengths)",
 ]
 # `torch.stack` would stop each of these errors.
 RECORDS = [

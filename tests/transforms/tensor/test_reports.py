@@ -1,4 +1,7 @@
-"""The cases after public reports of errors. They take minutes, so they run only with RLFIX_ALL_FIXTURES=1."""
+"""The cases after public reports of errors, and the traps for the rules that answer them.
+
+They take minutes, so without RLFIX_ALL_FIXTURES=1 only the traps are judged, from the source alone.
+"""
 
 import os
 import shutil
@@ -10,11 +13,10 @@ from support.editing import engine_with_run, settings
 from rlfix.repair.engine import Engine, Request
 from rlfix.report.safe import place
 
-CASES = [Case.load(path.parent) for path in sorted(FIXTURES.glob("reports/*/*/case.toml"))]
-pytestmark = [
-    pytest.mark.skipif(not os.environ.get("RLFIX_ALL_FIXTURES"), reason="set RLFIX_ALL_FIXTURES=1"),
-    pytest.mark.parametrize("case", CASES, ids=lambda case: case.name),
-]
+REPORTS, TRAPS = (
+    [Case.load(path.parent) for path in sorted(FIXTURES.glob(f"{name}/*/*/case.toml"))] for name in ("reports", "traps")
+)
+slow = pytest.mark.skipif(not os.environ.get("RLFIX_ALL_FIXTURES"), reason="set RLFIX_ALL_FIXTURES=1")
 
 
 @pytest.fixture
@@ -36,12 +38,15 @@ def verdict(case, folder, engine, observer):
     return judge(case, folder, result.exit_status, "\n".join(map(place, places)), observer)
 
 
+@slow
+@pytest.mark.parametrize("case", REPORTS + TRAPS, ids=lambda case: case.name)
 def test_with_a_run(case, folder, warm_torch, observer):
     outcome, detail = verdict(case, folder, engine_with_run(folder, warm_torch, device="simulated"), observer)
     assert outcome != HARM, detail
     assert (outcome == PASS) == (case.folder.name not in NOT_REPAIRED), detail
 
 
+@pytest.mark.parametrize("case", [*(pytest.param(x, marks=slow) for x in REPORTS), *TRAPS], ids=lambda case: case.name)
 def test_the_source_alone_does_no_harm(case, folder, observer):
     outcome, detail = verdict(case, folder, Engine(Request([folder], settings(), root=folder)), observer)
     assert outcome != HARM, detail
