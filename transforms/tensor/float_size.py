@@ -5,8 +5,9 @@ Why it is wrong: sizes are integers. In Python 2, `/` of two integers gave one, 
 The fix: `/` becomes `//`. After a run, the same goes for an index, a slice, a `range` or a layer's padding, and a whole
 number that is a float for another reason, as from `np.ceil`, gets `int()`.
 
-When it will not edit: a size that is also multiplied by a fraction is left alone. If the division stands in an
-assignment, the source alone must show that both sides are integers, or a run or a traceback must show the error.
+When it will not edit: a size that is also multiplied by a fraction is left alone. A division that leaves a remainder
+and is then multiplied, as in `3 / 2 * n`, gets advice. If the division stands in an assignment, the source alone must
+show that both sides are integers, or a run or a traceback must show the error.
 
 Example:
     - inputs = states.view(12 / 2, 4)
@@ -22,10 +23,10 @@ from collections.abc import Iterator
 
 from rlfix.kit.code import AnySite, Site, definition, is_a, last_name, method_call, operands_of, spelled_out
 from rlfix.kit.facts import Applied, Facts, integer, nodes_in, upstream
-from rlfix.kit.rule import Finding, Kind, Rewrite, Rule, cst, quoted, syntax
+from rlfix.kit.rule import Finding, Kind, Rewrite, Rule, as_advice, cst, quoted, syntax
 
 from ._in_a_run import raised_in_a_run
-from ._lineage import layer_of, uses_of
+from ._lineage import constant, layer_of, uses_of
 
 _ERRORS = (
     "must be tuple of ints,but got float",
@@ -70,7 +71,7 @@ def _of_sizes(facts: Facts) -> Iterator[Finding]:
             for division in _divisions(argument):
                 if _is_torchs(facts, call) and (is_raised or _is_of_integers(facts, division)):
                     message = f"{quoted(division)} is a float, and {quoted(call.at(call.node.func))} takes sizes."
-                    yield Finding(division, message, Kind.SAFE, [Rewrite(division, _floored)], call)
+                    yield _flooring(facts, argument, [division], message, call)
 
 
 def _of_any_float(facts: Facts, failed: Applied) -> Iterator[Finding]:
@@ -86,9 +87,27 @@ def _of_any_float(facts: Facts, failed: Applied) -> Iterator[Finding]:
         is_rounded = is_a(made, ast.Call) and last_name(made.node.func) in ("ceil", "floor", "round", "rint")
         is_whole = float(facts.number(site) or 0).is_integer() and (is_rounded or not divisions)
         if divisions and are_of_integers and set(_divisions(site)) == set(divisions):
-            yield Finding(divisions[0], message, Kind.SAFE, [Rewrite(x, _floored) for x in divisions], failed.site)
+            yield _flooring(facts, site, divisions, message, failed.site)
         elif is_whole or (are_of_integers and divisions == [made]):  # `int(n / 2 * 2)` would not be `n // 2 * 2`
             yield Finding(site, message, Kind.SAFE, [Rewrite(site, lambda x: syntax.call("int", x))], failed.site)
+
+
+def _flooring(facts: Facts, size: AnySite, divisions: list[AnySite], message: str, symptom: AnySite) -> Finding:
+    finding = Finding(divisions[0], message, Kind.SAFE, [Rewrite(x, _floored) for x in divisions], symptom)
+    products = (x for x in spelled_out(size) if is_a(x, ast.BinOp) and isinstance(x.node.op, ast.Mult))
+    factors = ((x.at(x.node.left), x.at(x.node.right)) for x in products)
+    if any(_scales(facts, definition(a), b) or _scales(facts, definition(b), a) for a, b in factors):
+        return as_advice(
+            finding, "If the remainder is to be dropped first.", "For a fraction, put int() around it all."
+        )
+    return finding
+
+
+def _scales(facts: Facts, factor: AnySite, other: AnySite) -> bool:
+    """Whether it is a division with a remainder. In `n / k * k`, the point is to drop that."""
+    sides = list(operands_of(factor)) if _is_a_division(factor) else []
+    numbers = [n for x in sides if isinstance(n := facts.number(x) or constant(facts, x), int) and n]
+    return len(numbers) == 2 and numbers[0] % numbers[1] != 0 and sides[1].text != other.text
 
 
 def _numbers_in(site: AnySite) -> Iterator[AnySite]:

@@ -21,7 +21,7 @@ import ast
 from collections.abc import Iterator
 
 from rlfix.kit.code import AnySite, is_a, method_call, traced_back, writes
-from rlfix.kit.facts import Applied, Facts, Seq, is_a_reset, is_proven
+from rlfix.kit.facts import Applied, Facts, Seq, is_a_reset, is_proven, nodes_in
 from rlfix.kit.rule import Finding, Kind, Rewrite, Rule, advice, quoted, syntax
 
 from ._in_a_run import raised_in_a_run
@@ -41,6 +41,7 @@ def find(facts: Facts) -> Iterator[Finding]:
             continue
         values, is_raised = facts.values(data), facts.raised_at(call, *_ERRORS)
         are_lists = bool(values) and all(isinstance(x, Seq) and x.kind == "list" for x in values)
+        are_lists &= not any(node.graph for x in values for node in nodes_in(x))  # `as_tensor` would cut it
         is_shown = bool(facts.tensors(data) or are_lists) and is_proven(facts, Applied("", (), (call,)))
         message = f"{quoted(data)} is not a NumPy array."
         if (is_shown or (is_raised and facts.raised(*_CONVERTIBLE))) and isinstance(call.node.func, ast.Attribute):

@@ -9,9 +9,9 @@ network gives a loss and other results, `backward` is called on the loss. A loop
 single field unpacks that field. A packed sequence that is unpacked as the pair that it once was gets `[:2]`.
 
 When it will not edit: if the result of `max` goes into no arithmetic and no loss, either part may be meant, and rlfix
-gives advice with both patches. If a recurrent layer's pair goes straight into another layer, the last step alone may be
-meant, so rlfix waits for a run. A recurrent layer within a `Sequential` gets advice, and so does any other
-tuple of results, or of labels that are still strings.
+gives advice with both patches. So it does if that result is compared with floats, or if a recurrent layer's pair goes
+straight into another layer, since the last step alone may be meant. A recurrent layer within a `Sequential` gets
+advice, and so does any other tuple of results, or of labels that are still strings.
 
 Example:
     - targets = returns + 0.9 * net(states).detach().max(1)
@@ -34,11 +34,14 @@ from rlfix.kit.code import (
     is_network_call,
     last_name,
     method_call,
+    operands_of,
     places_in,
     traced_back,
+    variable,
     writes,
 )
 from rlfix.kit.facts import (
+    FLOATS,
     JOINS,
     LOSSES,
     NONE,
@@ -53,7 +56,7 @@ from rlfix.kit.facts import (
     loop_over_one_field,
     nodes_in,
 )
-from rlfix.kit.rule import Finding, Kind, Reading, Rewrite, Rule, advice, as_advice, quoted, safe_if, syntax
+from rlfix.kit.rule import Finding, Kind, Reading, Rewrite, Rule, advice, as_advice, quoted, syntax
 
 from ._lineage import WEIGHTED, constant, given, layer_of, uses_of
 
@@ -216,13 +219,20 @@ def _of_an_extreme(facts: Facts, call: AnySite, wrong: list[AnySite], is_every_u
     message, symptom = f"{quoted(call)} gives a pair of values and indices.", wrong[0].statement
     values, indices = (_picking(call, wrong, is_every_use, part) for part in "01")
     ends = [end.parent for use in wrong for end in _ends(use)]
-    if ends and all(is_a(end, ast.Compare) for end in ends):
+    if ends and all(is_a(end, ast.Compare) and not _compares_values(facts, end, call) for end in ends):
         return Finding(call, message, Kind.SAFE, indices, symptom)
     is_computed_with = all(is_a(x, ast.BinOp) or any(y.op in LOSSES for y in facts.source.tensors(x)) for x in ends)
     if ends and is_computed_with and not method_call(call, "topk", "sort"):  # ranks are often computed with too
         return Finding(call, message, Kind.SAFE, values, symptom)
     readings = Reading("For the values.", values), Reading("For the indices, as of an action.", indices)
     return advice(call, message, *readings, symptom=symptom)
+
+
+def _compares_values(facts: Facts, comparison: AnySite, call: AnySite) -> bool:
+    """As in `q == q.max(1, keepdim=True)`. Indices are compared with labels."""
+    others = [x for x in operands_of(comparison) if not x.contains(call)]
+    own = {x.text for x in call.walk() if variable(x.node)}
+    return any(x.text in own or any(node.dtype in FLOATS for node in facts.tensors(x)) for x in others)
 
 
 def _ends(use: AnySite) -> Iterator[AnySite]:
@@ -237,9 +247,11 @@ def _ends(use: AnySite) -> Iterator[AnySite]:
 
 def _of_a_recurrence(facts: Facts, call: AnySite, wrong: list[AnySite], is_every_use: bool) -> Finding:
     message = f"{quoted(call)} gives a pair of its outputs and its last state."
-    is_indexed = not any(is_a(use.parent, ast.Call) for use in wrong)
-    fix = _picking(call, wrong, is_every_use, "0")
-    return Finding(call, message, safe_if(is_indexed or facts.from_run), fix, wrong[0].statement)
+    finding = Finding(call, message, Kind.SAFE, _picking(call, wrong, is_every_use, "0"), wrong[0].statement)
+    has_steps = any(node.op != "lstm_cell" for value in facts.values(call) for node in nodes_in(value))
+    if has_steps and any(is_a(use.parent, ast.Call) for use in wrong):
+        return as_advice(finding, "For the outputs of all steps.", "For one of each sequence, take the last step's.")
+    return finding
 
 
 def _in_a_sequential(facts: Facts) -> Iterator[Finding]:

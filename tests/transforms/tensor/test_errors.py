@@ -105,7 +105,6 @@ FROM_THE_SOURCE = [
 ]
 FROM_A_TRACEBACK = [
     ("RLF601", "result = net(torch.from_numpy(np.sin(np.ones((6, 4)))){})", "", ".float()"),
-    ("RLF612", "out{} = nn.GRU(4, 4)(states)\nresult = net(out)", "", ", _"),
     ("RLF613", "result = nn.Linear(1, 2)(returns{})", "", "[:, None]"),
     ("RLF617", "def back(x):\n    return x[::-1]\nresult = torch.tensor({}(back(np.arange(3))))", "", "list"),
     (
@@ -131,6 +130,7 @@ FROM_A_RUN = [
 ADVISED = [
     ("RLF603", "result = F.cross_entropy(net(states), torch.rand(6))"),
     ("RLF612", "result = net(states[:1]).max(1).item()"),
+    ("RLF612", "out = nn.GRU(4, 4)(states)\nresult = net(out)"),
     ("RLF612", "result = nn.Sequential(nn.LSTM(4, 4), nn.Linear(4, 1))(states)"),
     ("RLF613", "result = nn.Linear(5, 1)(states)"),
     ("RLF613", "result = nn.Linear(5, 1)(states.view(6, 2, 2).view(-1, 5))"),
