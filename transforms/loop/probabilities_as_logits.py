@@ -25,7 +25,7 @@ from collections.abc import Iterator
 
 from rlfix.kit.code import AnySite, Site, is_a, keyword
 from rlfix.kit.facts import CARRIERS, Facts, Node, Uses, roles, upstream, uses_in
-from rlfix.kit.rule import Aspect, Change, Finding, Kind, Rewrite, Rule, advice, cst, line_of, quoted, syntax
+from rlfix.kit.rule import Aspect, Change, Delete, Finding, Kind, Rewrite, Rule, advice, cst, line_of, quoted, syntax
 
 from ._scores import by_site, first_operand, origins
 
@@ -101,7 +101,10 @@ def _removal(facts: Facts, squashed: list[Node], loss: AnySite) -> list[Change]:
     site, operand = squashed[0].site, first_operand(squashed[0])
     if operand is None or not is_a(site, ast.Call) or any(node.site is not site for node in squashed):
         return []
-    fix: list[Change] = [Rewrite(site, syntax.becomes(f"({operand.text})"))]
+    statement = site.parent
+    targets = [statement.at(x).text for x in statement.node.targets] if is_a(statement, ast.Assign) else []
+    unwrapped = Rewrite(site, syntax.becomes(f"({operand.text})"))
+    fix: list[Change] = [Delete(statement) if targets == [operand.text] else unwrapped]
     if loss.contains(site):
         return fix
     traces = facts.source.traces

@@ -215,6 +215,21 @@ def test_a_run_confirms_the_repair(name, tmp_path, warm_torch, observer):
     assert observer.observe(tmp_path).same_as(learning(observer, tmp_path / "right", right))
 
 
+def test_a_softmax_that_is_assigned_to_its_operand_goes_with_its_line(tmp_path):
+    right = """\
+import torch
+
+net = torch.nn.Linear(4, 3)
+optimizer = torch.optim.SGD(net.parameters(), lr=0.1)
+scores = net(torch.ones(6, 4))
+torch.nn.functional.cross_entropy(scores, torch.zeros(6).long()).backward()
+optimizer.step()
+"""
+    faulty = right.replace("4))\n", "4))\nscores = torch.softmax(scores, 1)\n")
+    assert faulty != right
+    assert repaired(faulty, tmp_path, rules=["faults"]).text == right
+
+
 def assert_named(findings, code, words, program):
     (finding,) = (finding for finding in findings if finding.is_left)
     assert (finding.code, words in program.splitlines()[finding.position.line - 1]) == (code, True)
