@@ -10,7 +10,7 @@ from support.learning import Observer
 
 CASES = {case.folder.name: case for case in all_cases()}
 KIND_TABLE = (FIXTURES / "README.md").read_text(encoding="utf-8").partition("| family | kinds |")[2]
-KINDS = re.findall(r"`([a-z0-9-]+)`", KIND_TABLE)
+KINDS = re.findall(r"`([a-z0-9-]+)`", KIND_TABLE.partition("\n\n")[0])
 
 
 @pytest.fixture(scope="module")
